@@ -1,0 +1,198 @@
+//! The error that a caller receives.
+
+use std::{borrow::Cow, convert::Infallible, fmt};
+
+use http::StatusCode;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::Value;
+
+/// What handlers and hooks return.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
+
+/// Why a call failed: a code, a message and perhaps details.
+///
+/// Codes are HTTP statuses. The message and details of a 4xx reach the caller. A 5xx is logged with its cause, and
+/// the caller sees only the reason phrase unless the error is [exposed](Self::expose).
+///
+/// ```
+/// use wrpc::{Error, ResultExt};
+///
+/// let taken = Error::new(409, "That name is taken").with_reason("name_taken");
+/// assert_eq!(taken.reason(), Some("name_taken"));
+///
+/// let failed = "x".parse::<u8>().or_internal().unwrap_err();
+/// assert_eq!(serde_json::to_string(&failed)?, r#"{"message":"Internal Server Error","code":500}"#);
+/// # Ok::<_, serde_json::Error>(())
+/// ```
+///
+/// An application's own error type chooses its codes with `impl From<MyError> for wrpc::Error`.
+#[derive(Clone)]
+pub struct Error(Box<Inner>);
+
+#[derive(Clone)]
+struct Inner {
+    code: u16,
+    message: Cow<'static, str>,
+    details: Option<Value>,
+    cause: Option<std::sync::Arc<dyn std::error::Error + Send + Sync>>,
+    exposed: bool,
+}
+
+impl Error {
+    /// An error with this code. A code outside 400 to 599 would read as a success over HTTP, and becomes 500.
+    pub fn new(code: u16, message: impl Into<Cow<'static, str>>) -> Self {
+        let code = if (400..600).contains(&code) { code } else { 500 };
+        Self(Box::new(Inner { code, message: message.into(), details: None, cause: None, exposed: false }))
+    }
+
+    /// A 500 whose cause is logged and never shown to the caller.
+    pub fn internal(cause: impl Into<Cause>) -> Self {
+        Self::new(500, "Internal Server Error").with_cause(cause)
+    }
+
+    /// One of the framework's own refusals, which say nothing secret.
+    pub(crate) fn refusal(code: u16, reason: &'static str, message: impl Into<Cow<'static, str>>) -> Self {
+        Self::new(code, message).with_reason(reason).expose()
+    }
+
+    /// Sets the details.
+    #[must_use]
+    pub fn with_details(mut self, details: impl Serialize) -> Self {
+        match serde_json::to_value(details) {
+            Ok(details) => self.0.details = Some(details),
+            Err(error) => return Self::internal(format!("the details of \"{self}\" are not JSON: {error}")),
+        }
+        self
+    }
+
+    /// Sets `details.reason`, a stable word that clients can match on. Details that are not an object are replaced.
+    #[must_use]
+    pub fn with_reason(mut self, reason: &str) -> Self {
+        let mut details = match self.0.details.take() {
+            Some(Value::Object(details)) => details,
+            _ => serde_json::Map::new(),
+        };
+        details.insert("reason".into(), reason.into());
+        self.0.details = Some(details.into());
+        self
+    }
+
+    /// Sets the cause, which is logged with a 5xx and never sent.
+    #[must_use]
+    pub fn with_cause(mut self, cause: impl Into<Cause>) -> Self {
+        self.0.cause = Some(cause.into().into());
+        self
+    }
+
+    /// Lets the caller see the message and details of a 5xx.
+    #[must_use]
+    pub fn expose(mut self) -> Self {
+        self.0.exposed = true;
+        self
+    }
+
+    /// The code, from 400 to 599.
+    pub fn code(&self) -> u16 {
+        self.0.code
+    }
+
+    /// The message.
+    pub fn message(&self) -> &str {
+        &self.0.message
+    }
+
+    /// The details.
+    pub fn details(&self) -> Option<&Value> {
+        self.0.details.as_ref()
+    }
+
+    /// `details.reason`. The framework's own refusals have one.
+    pub fn reason(&self) -> Option<&str> {
+        self.details()?.get("reason")?.as_str()
+    }
+
+    /// The code as an HTTP status.
+    pub fn status(&self) -> StatusCode {
+        StatusCode::from_u16(self.0.code).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    /// Whether the caller is told less than the error holds, so that the log has to tell the rest.
+    pub(crate) fn is_masked(&self) -> bool {
+        self.0.code >= 500 && !self.0.exposed
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Wire<Message, Details> {
+    message: Message,
+    code: u16,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    details: Option<Details>,
+}
+
+/// Writes what the caller may see.
+impl Serialize for Error {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (message, details) = match self.is_masked() {
+            true => (self.status().canonical_reason().unwrap_or("Internal Server Error"), None),
+            false => (self.message(), self.details()),
+        };
+        Wire { message, code: self.code(), details }.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Error {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let wire = Wire::<String, Value>::deserialize(deserializer)?;
+        let mut error = Self::new(wire.code, wire.message);
+        error.0.details = wire.details;
+        Ok(error)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.0.message, self.0.code)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Inner { code, message, details, cause, .. } = &*self.0;
+        let mut fields = f.debug_struct("Error");
+        fields.field("code", code).field("message", message);
+        if let Some(details) = details {
+            fields.field("details", &format_args!("{details}"));
+        }
+        if let Some(cause) = cause {
+            fields.field("cause", cause);
+        }
+        fields.finish()
+    }
+}
+
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.cause.as_deref().map(|cause| cause as _)
+    }
+}
+
+impl From<Infallible> for Error {
+    fn from(never: Infallible) -> Self {
+        match never {}
+    }
+}
+
+/// Turns a foreign error into a 500: `db.find(id).await.or_internal()?`.
+pub trait ResultExt<T> {
+    /// Wraps the error with [`Error::internal`].
+    fn or_internal(self) -> Result<T>;
+}
+
+impl<T, E: Into<Cause>> ResultExt<T> for Result<T, E> {
+    fn or_internal(self) -> Result<T> {
+        self.map_err(Error::internal)
+    }
+}

@@ -1,0 +1,5 @@
+//! The wire: bytes in, bytes out, with no I/O and no clock.
+
+mod error;
+
+pub use error::{Error, Result, ResultExt};
