@@ -1,0 +1,161 @@
+//! A short list of amounts, each with the time at which it stops counting.
+
+use smallvec::SmallVec;
+
+use crate::limit::rule::Micros;
+
+/// One window touches at most eleven tenths of a window.
+const MOST_USES: usize = 11;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Use {
+    until: Micros,
+    amount: u32,
+}
+
+type Uses = SmallVec<[Use; MOST_USES + 1]>;
+
+/// Uses in the order in which they end.
+///
+/// Nearly every call needs only the two ends and the total, which are inline so that it touches one cache line.
+#[derive(Clone, Debug, Default)]
+pub(in crate::limit) struct Log {
+    first_until: Micros,
+    last_until: Micros,
+    last_amount: u32,
+    total: u32,
+    /// The uses between the ends, last first, as varints: the time before the next use, then the amount.
+    middle: Box<[u8]>,
+}
+
+impl Log {
+    #[inline]
+    pub(super) fn clear_at(&self) -> Micros {
+        self.last_until
+    }
+
+    /// How much counts now, and how long until that is less.
+    #[inline]
+    pub(super) fn usage(&self, now: Micros) -> (u32, Micros) {
+        if self.first_until > now {
+            return (self.total, self.first_until - now);
+        }
+        self.live(now).fold((0, 0), |(used, _), each| (used + each.amount, each.until - now))
+    }
+
+    /// How long until no more than `room` counts.
+    #[inline]
+    pub(super) fn wait(&self, room: u32, now: Micros) -> Micros {
+        match self.total.saturating_sub(room) {
+            0 => 0,
+            1 => self.first_until.saturating_sub(now),
+            _ => {
+                let mut kept = 0;
+                let in_the_way = self.live(now).find(|each| {
+                    kept += each.amount;
+                    kept > room
+                });
+                in_the_way.map_or(0, |each| each.until - now)
+            }
+        }
+    }
+
+    /// Counts `amount` until `until`. Uses that end within one multiple of `grain` become one, which ends with the later.
+    #[inline]
+    pub(super) fn add(&mut self, until: Micros, amount: u32, grain: Micros, now: Micros) {
+        if self.last_until <= now {
+            *self =
+                Self { first_until: until, last_until: until, last_amount: amount, total: amount, ..Self::default() };
+        } else if self.first_until > now
+            && (until - until % grain..=until).contains(&self.last_until)
+            && let Some(total) = self.total.checked_add(amount)
+        {
+            if self.first_until == self.last_until {
+                self.first_until = until;
+            }
+            self.last_until = until;
+            self.last_amount += amount;
+            self.total = total;
+        } else {
+            self.insert(until, amount, grain, now);
+        }
+    }
+
+    fn insert(&mut self, until: Micros, amount: u32, grain: Micros, now: Micros) {
+        let mut uses: Uses = self.live(now).collect();
+        let amount = amount.min(u32::MAX - uses.iter().map(|each| each.amount).sum::<u32>());
+        let place = uses.iter().take_while(|each| each.until > until).count();
+        match uses.get_mut(place) {
+            Some(near) if near.until >= until - until % grain => *near = Use { until, amount: near.amount + amount },
+            _ => uses.insert(place, Use { until, amount }),
+        }
+        // Only a rule that changes from call to call gets here. Ending late is the safe side.
+        if uses.len() > MOST_USES {
+            uses[MOST_USES - 1].amount += uses[MOST_USES].amount;
+            uses.truncate(MOST_USES);
+        }
+        *self = Self::pack(uses);
+    }
+
+    /// Takes `amount` out of the use that holds what was added with `until`.
+    pub(super) fn give_back(&mut self, until: Micros, amount: u32, now: Micros) {
+        let mut uses: Uses = self.live(now).collect();
+        if until > now
+            && let Some(holder) = uses.iter_mut().rfind(|each| each.until >= until)
+        {
+            holder.amount = holder.amount.saturating_sub(amount);
+            *self = Self::pack(uses);
+        }
+    }
+
+    /// The uses that count at `now`, last first.
+    fn live(&self, now: Micros) -> impl Iterator<Item = Use> {
+        let mut middle = self.middle.iter();
+        let mut unseen = self.total - self.last_amount;
+        std::iter::successors(Some(Use { until: self.last_until, amount: self.last_amount }), move |next| {
+            let each = match read_varint(&mut middle).zip(read_varint(&mut middle)) {
+                Some((gap, amount)) => Use { until: next.until - gap, amount: amount as u32 },
+                None => Use { until: self.first_until, amount: unseen },
+            };
+            unseen -= each.amount;
+            (each.amount > 0).then_some(each)
+        })
+        .take_while(move |each| each.until > now)
+    }
+
+    fn pack(mut uses: Uses) -> Self {
+        uses.retain(|each| each.amount > 0);
+        let (Some(last), Some(first)) = (uses.first(), uses.last()) else { return Self::default() };
+        let mut middle = SmallVec::new();
+        for pair in uses[..uses.len() - 1].windows(2) {
+            write_varint(&mut middle, pair[0].until - pair[1].until);
+            write_varint(&mut middle, pair[1].amount.into());
+        }
+        Self {
+            first_until: first.until,
+            last_until: last.until,
+            last_amount: last.amount,
+            total: uses.iter().map(|each| each.amount).sum(),
+            middle: middle.as_slice().into(),
+        }
+    }
+}
+
+fn write_varint(bytes: &mut SmallVec<[u8; 128]>, mut number: u64) {
+    while number >= 0x80 {
+        bytes.push(number as u8 | 0x80);
+        number >>= 7;
+    }
+    bytes.push(number as u8);
+}
+
+fn read_varint(bytes: &mut std::slice::Iter<'_, u8>) -> Option<u64> {
+    let mut number = 0;
+    for (index, &byte) in bytes.enumerate() {
+        number |= u64::from(byte & 0x7f) << (7 * index);
+        if byte < 0x80 {
+            return Some(number);
+        }
+    }
+    None
+}

@@ -1,0 +1,94 @@
+//! The algorithms, as pure functions of state, rule, cost and time. `redis/script.lua` is their twin.
+
+mod bucket;
+mod log;
+mod strikes;
+
+use self::{bucket::Bucket, log::Log};
+pub(super) use strikes::Strikes;
+
+use super::{Algorithm, Outcome, Rule, Verdict, rule::Micros};
+
+/// The highest limit for which the sliding window keeps each call's own time.
+const EXACT: u32 = 10;
+
+/// What one key has used.
+#[derive(Clone, Debug)]
+pub(super) enum Counter {
+    /// The sliding and the fixed window.
+    Log(Log),
+    Bucket(Bucket),
+}
+
+impl Counter {
+    pub(super) fn new(rule: &Rule) -> Self {
+        match rule.algorithm() {
+            Algorithm::Sliding | Algorithm::Fixed => Self::Log(Log::default()),
+            Algorithm::TokenBucket => Self::Bucket(Bucket::default()),
+        }
+    }
+
+    /// How long until `cost` fits; 0 if it does now.
+    #[inline]
+    pub(super) fn wait(&self, rule: &Rule, cost: u32, now: Micros) -> Micros {
+        match (self, rule.capacity().checked_sub(cost)) {
+            _ if cost == 0 => 0,
+            (_, None) => rule.span(),
+            (Self::Log(log), Some(room)) => log.wait(room, now),
+            (Self::Bucket(bucket), Some(room)) => bucket.wait(room, now),
+        }
+    }
+
+    /// The verdict for a call that passes: what is left, and when more comes back.
+    #[inline]
+    pub(super) fn allowed(&self, rule: &Rule, now: Micros) -> Verdict {
+        let (used, wait) = match self {
+            Self::Log(log) => log.usage(now),
+            Self::Bucket(bucket) => bucket.usage(now),
+        };
+        Verdict::new(Outcome::Allowed, rule, rule.capacity().saturating_sub(used), wait)
+    }
+
+    /// Counts `cost`, whether or not it fits, and gives the mark by which to [give it back](Self::give_back).
+    #[inline]
+    pub(super) fn add(&mut self, rule: &Rule, cost: u32, now: Micros) -> Micros {
+        match self {
+            Self::Log(log) => {
+                let fixed = rule.algorithm() == Algorithm::Fixed;
+                let until = if fixed && log.clear_at() > now { log.clear_at() } else { now + rule.span() };
+                let grain = if rule.limit() <= EXACT { 1 } else { rule.span().div_ceil(EXACT.into()) };
+                log.add(until, cost, grain, now);
+                until
+            }
+            Self::Bucket(bucket) => {
+                bucket.add(rule, cost, now);
+                now
+            }
+        }
+    }
+
+    /// Takes back what still counts of a charge.
+    pub(super) fn give_back(&mut self, rule: &Rule, cost: u32, mark: Micros, now: Micros) {
+        match self {
+            Self::Log(log) => log.give_back(mark, cost, now),
+            Self::Bucket(bucket) => bucket.give_back(rule, cost, mark, now),
+        }
+    }
+
+    /// When nothing counts any more.
+    #[inline]
+    pub(super) fn clear_at(&self) -> Micros {
+        match self {
+            Self::Log(log) => log.clear_at(),
+            Self::Bucket(bucket) => bucket.clear_at(),
+        }
+    }
+
+    /// The rule by which to count in a counter that keys share: one key's fast refill must not hasten another's.
+    pub(super) fn shared_rule(&self, rule: &Rule, now: Micros) -> Rule {
+        match self {
+            Self::Bucket(bucket) if bucket.clear_at() > now => bucket.slower(rule),
+            _ => *rule,
+        }
+    }
+}

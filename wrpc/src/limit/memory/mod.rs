@@ -1,0 +1,230 @@
+//! The default store: bounded, sharded, in this process.
+
+mod shard;
+
+use std::{
+    fmt,
+    hash::BuildHasher,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use foldhash::fast::RandomState;
+use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
+
+use self::shard::{Action, Shard, Slot};
+use super::{
+    Charge, Receipt, Store, StoreError, Verdict, Verdicts,
+    rule::{Micros, micros},
+    store::Stamp,
+};
+use crate::Eager;
+
+/// Just under what a table of 2<sup>14</sup> places holds, and few enough to sweep in well under a millisecond.
+const SHARD_KEYS: usize = 14_000;
+
+/// The time between the routine sweeps of one shard and the next.
+const SWEEP_STEP: Micros = 100_000;
+
+/// Counters in this process's memory. Clones share them.
+///
+/// It holds a bounded number of keys, allocates as they come, and reclaims expired ones as it is used. A live counter
+/// is never evicted. When there is no room, a policy's new keys share a fixed set of overflow buckets: they may be
+/// refused early, but none gets more than its limit. One policy can fill 16/17 of the store at most, which leaves room
+/// for the others.
+///
+/// ```
+/// let store = wrpc::limit::MemoryStore::with_capacity(50_000);
+/// assert!(store.is_empty());
+/// ```
+#[derive(Clone)]
+pub struct MemoryStore(Arc<Shards>);
+
+struct Shards {
+    shards: Box<[Padded]>,
+    hasher: RandomState,
+    next_sweep: AtomicU64,
+}
+
+/// Keeps neighbouring locks out of each other's cache lines.
+#[repr(align(128))]
+struct Padded(Mutex<Shard>);
+
+impl MemoryStore {
+    /// A store for up to 1,000,000 keys.
+    pub fn new() -> Self {
+        Self::with_capacity(1_000_000)
+    }
+
+    /// A store for up to `keys` keys, over all policies.
+    pub fn with_capacity(keys: usize) -> Self {
+        let count = keys.div_ceil(SHARD_KEYS).max((keys / 1024).min(16)).clamp(1, 1 << 16);
+        let hasher = RandomState::default();
+        let shard = |index| Shard::new(keys / count + usize::from(index < keys % count), hasher.clone());
+        let shards = (0..count).map(|index| Padded(Mutex::new(shard(index)))).collect();
+        Self(Arc::new(Shards { shards, hasher, next_sweep: AtomicU64::new(0) }))
+    }
+
+    /// How many keys it holds, with those that have expired and are yet to be reclaimed.
+    pub fn len(&self) -> usize {
+        self.0.shards.iter().map(|shard| shard.0.lock().len()).sum()
+    }
+
+    /// Whether it holds no key.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// [`Store::charge`] for one charge, which here neither waits nor fails.
+    #[inline]
+    pub fn charge_one(&self, charge: &Charge, now: Duration) -> Verdict {
+        self.apply(charge, Action::Charge, now)
+    }
+
+    /// [`Store::charge`], which here neither waits nor fails.
+    pub(crate) fn charge_all(&self, charges: &[Charge], now: Duration) -> Verdicts {
+        let now = micros(now);
+        self.sweep_if_due(now);
+        let slots: SmallVec<[Slot; 4]> = charges.iter().map(|charge| self.slot(charge)).collect();
+
+        // Locking in order rules out a deadlock.
+        let mut order: SmallVec<[usize; 4]> = slots.iter().map(|slot| self.shard_of(slot)).collect();
+        order.sort_unstable();
+        order.dedup();
+        let mut locked: SmallVec<[MutexGuard<'_, Shard>; 4]> =
+            order.iter().map(|&index| self.0.shards[index].0.lock()).collect();
+        let mut apply = |slot: &Slot, charge: &Charge, action| {
+            locked[order.partition_point(|&index| index < self.shard_of(slot))].apply(slot, charge, action, now)
+        };
+
+        let mut verdicts = Verdicts::new();
+        for (charge, slot) in charges.iter().zip(&slots) {
+            // A counter that is named twice has to have room for both.
+            let earlier = charges.iter().zip(&verdicts);
+            let earlier = earlier.filter(|(other, verdict)| other.counter() == slot.id && verdict.is_allowed());
+            let cost = earlier.fold(charge.cost, |cost, (other, _)| cost.saturating_add(other.cost));
+            verdicts.push(apply(slot, &charge.with_cost(cost), Action::Attempt));
+        }
+        if !charges.iter().zip(&verdicts).any(|(charge, verdict)| charge.stops_others(verdict)) {
+            for ((charge, slot), verdict) in charges.iter().zip(&slots).zip(&mut verdicts) {
+                if verdict.is_allowed() {
+                    *verdict = apply(slot, charge, Action::Record);
+                }
+            }
+        }
+        verdicts
+    }
+
+    pub(super) fn peek_one(&self, charge: &Charge, now: Duration) -> Verdict {
+        self.apply(charge, Action::Peek, now)
+    }
+
+    /// Counts a charge that another store has admitted, whether or not it fits here.
+    pub(super) fn record(&self, charge: &Charge, now: Duration) -> Stamp {
+        self.apply(charge, Action::Record, now).receipt.map_or(Stamp::NONE, |receipt| receipt.stamp)
+    }
+
+    pub(super) fn give_back(&self, charge: &Charge, stamp: Stamp, now: Duration) {
+        let slot = self.slot(charge);
+        self.lock(&slot).give_back(&slot, charge, stamp, micros(now));
+    }
+
+    pub(super) fn forget(&self, charge: &Charge) {
+        let slot = self.slot(charge);
+        self.lock(&slot).reset(&slot, &charge.rule);
+    }
+
+    #[inline]
+    fn apply(&self, charge: &Charge, action: Action, now: Duration) -> Verdict {
+        let now = micros(now);
+        self.sweep_if_due(now);
+        let slot = self.slot(charge);
+        self.lock(&slot).apply(&slot, charge, action, now)
+    }
+
+    #[inline]
+    fn slot(&self, charge: &Charge) -> Slot {
+        let id = charge.counter();
+        Slot { id, hash: hash(&self.0.hasher, id) }
+    }
+
+    /// Goes by bits of the hash that the tables, which use its two ends, leave alone.
+    #[inline]
+    fn shard_of(&self, slot: &Slot) -> usize {
+        ((u64::from((slot.hash >> 24) as u32) * self.0.shards.len() as u64) >> 32) as usize
+    }
+
+    #[inline]
+    fn lock(&self, slot: &Slot) -> MutexGuard<'_, Shard> {
+        self.0.shards[self.shard_of(slot)].0.lock()
+    }
+
+    #[inline]
+    fn sweep_if_due(&self, now: Micros) {
+        let due = self.0.next_sweep.load(Relaxed);
+        if now >= due {
+            self.sweep_next(due, now);
+        }
+    }
+
+    /// Shards take turns, so that even those which no call visits give their memory back. After a quiet spell, each
+    /// call makes up one missed turn.
+    #[cold]
+    fn sweep_next(&self, due: Micros, now: Micros) {
+        let count = self.0.shards.len() as u64;
+        let turn = (due / SWEEP_STEP).max((now / SWEEP_STEP).saturating_sub(count - 1));
+        if self.0.next_sweep.compare_exchange(due, (turn + 1) * SWEEP_STEP, Relaxed, Relaxed).is_ok() {
+            self.0.shards[(turn % count) as usize].0.lock().sweep(now);
+        }
+    }
+}
+
+/// One multiplication leaves runs of addresses unevenly spread over the shards for some seeds; a second evens them out.
+#[inline]
+fn hash(hasher: &RandomState, id: u128) -> u64 {
+    hasher.hash_one(hasher.hash_one(id))
+}
+
+impl Store for MemoryStore {
+    #[inline]
+    fn charge(&self, charges: &[Charge], now: Duration) -> Eager<'_, Result<Verdicts, StoreError>> {
+        Eager::now(Ok(match charges {
+            [charge] => {
+                let mut verdicts = Verdicts::new();
+                verdicts.push(self.charge_one(charge, now));
+                verdicts
+            }
+            _ => self.charge_all(charges, now),
+        }))
+    }
+
+    fn peek(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<Verdict, StoreError>> {
+        Eager::now(Ok(self.peek_one(charge, now)))
+    }
+
+    fn refund(&self, charge: &Charge, receipt: Receipt, now: Duration) -> Eager<'_, Result<(), StoreError>> {
+        self.give_back(charge, receipt.stamp, now);
+        Eager::now(Ok(()))
+    }
+
+    fn reset(&self, charge: &Charge, _: Duration) -> Eager<'_, Result<(), StoreError>> {
+        self.forget(charge);
+        Eager::now(Ok(()))
+    }
+}
+
+impl Default for MemoryStore {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for MemoryStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MemoryStore").field("len", &self.len()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,99 @@
+//! A remote store's latest refusals, repeated from memory so that a flood hardly reaches it.
+
+use std::{hash::BuildHasher, time::Duration};
+
+use foldhash::quality::RandomState;
+use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
+
+use super::{Charge, Outcome, Rule, Verdict, Verdicts, rule::micros};
+
+/// How long a refund or reset on another node can go unnoticed.
+const TRUSTED_FOR: Duration = Duration::from_secs(1);
+
+const PLACES: usize = 4096;
+
+/// Each counter has one place, and the latest refusal wins it. Losing one costs only a round trip.
+pub(super) struct Refusals {
+    places: Box<[Mutex<Place>]>,
+    hasher: RandomState,
+}
+
+#[derive(Default)]
+struct Place {
+    /// Counts refunds and resets, which outdate the refusals that are on their way here.
+    version: u32,
+    refusal: Option<Refusal>,
+}
+
+struct Refusal {
+    counter: u128,
+    rule: Rule,
+    cost: u32,
+    at: Duration,
+    wait: Duration,
+}
+
+impl Refusals {
+    pub(super) fn new() -> Self {
+        Self { places: (0..PLACES).map(|_| Mutex::default()).collect(), hasher: RandomState::default() }
+    }
+
+    /// The verdicts, if a recent refusal settles the matter. `estimate` speaks for the charges that it does not cover.
+    pub(super) fn recall(
+        &self,
+        charges: &[Charge],
+        now: Duration,
+        estimate: impl Fn(&Charge) -> Verdict,
+    ) -> Option<Verdicts> {
+        // The store has to hear of every attempt that could lead to a penalty or ban.
+        if charges.iter().any(|charge| charge.rule.counts_refusals()) {
+            return None;
+        }
+        let waits: SmallVec<[_; 4]> = charges.iter().map(|charge| self.wait(charge, now)).collect();
+        let verdict = |(charge, wait): (&Charge, &Option<Duration>)| match *wait {
+            Some(wait) => Verdict::new(Outcome::Refused, &charge.rule, 0, micros(wait)),
+            None => Verdict { outcome: Outcome::Allowed, ..estimate(charge) },
+        };
+        let settled = charges.iter().zip(&waits).any(|(charge, wait)| !charge.shadow && wait.is_some());
+        settled.then(|| charges.iter().zip(&waits).map(verdict).collect())
+    }
+
+    /// To be taken before the store is asked, and given to [`remember`](Self::remember).
+    pub(super) fn versions(&self, charges: &[Charge]) -> SmallVec<[u32; 4]> {
+        charges.iter().map(|charge| self.place(charge).version).collect()
+    }
+
+    pub(super) fn remember(&self, charges: &[Charge], versions: &[u32], verdicts: &[Verdict], at: Duration) {
+        for ((charge, &version), verdict) in charges.iter().zip(versions).zip(verdicts) {
+            let counter = charge.counter();
+            // A counter that is named twice may have room for either charge alone.
+            let alone = || charges.iter().filter(|other| other.counter() == counter).count() == 1;
+            if verdict.outcome == Outcome::Refused && charge.cost <= charge.rule.capacity() && alone() {
+                let mut place = self.place(charge);
+                if place.version == version {
+                    let (rule, cost, wait) = (charge.rule, charge.cost, verdict.wait);
+                    place.refusal = Some(Refusal { counter, rule, cost, at, wait });
+                }
+            }
+        }
+    }
+
+    pub(super) fn forget(&self, charge: &Charge) {
+        let mut place = self.place(charge);
+        place.version = place.version.wrapping_add(1);
+        place.refusal.take_if(|refusal| refusal.counter == charge.counter());
+    }
+
+    fn wait(&self, charge: &Charge, now: Duration) -> Option<Duration> {
+        let place = self.place(charge);
+        let refusal = place.refusal.as_ref()?;
+        let age = now.saturating_sub(refusal.at);
+        let same = (refusal.counter, refusal.rule, refusal.cost) == (charge.counter(), charge.rule, charge.cost);
+        (same && age < refusal.wait.min(TRUSTED_FOR)).then(|| refusal.wait - age)
+    }
+
+    fn place(&self, charge: &Charge) -> MutexGuard<'_, Place> {
+        self.places[self.hasher.hash_one(charge.counter()) as usize % PLACES].lock()
+    }
+}

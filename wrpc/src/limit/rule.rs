@@ -1,0 +1,215 @@
+//! The numbers of a limit.
+
+use std::time::Duration;
+
+/// Stores count time in microseconds, which a Lua number still holds exactly.
+pub(super) type Micros = u64;
+
+const SHORTEST: Micros = 1_000;
+pub(super) const LONGEST: Micros = 3_660 * 24 * 60 * 60 * 1_000_000;
+
+#[inline]
+pub(super) const fn micros(duration: Duration) -> Micros {
+    duration.as_secs().saturating_mul(1_000_000).saturating_add(duration.subsec_micros() as u64)
+}
+
+/// How much one key may use, and what happens when it asks for more.
+///
+/// ```
+/// use std::time::Duration;
+/// use wrpc::limit::Rule;
+///
+/// const LOGIN: Rule = Rule::new(5, Duration::from_secs(60)).with_ban(10).with_ban_for(Duration::from_secs(3600));
+/// const _: () = assert!(LOGIN.validate().is_ok());
+///
+/// assert!(LOGIN.with_burst(20).validate().unwrap_err().contains("token_bucket"));
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Rule {
+    limit: u32,
+    window: Micros,
+    algorithm: Algorithm,
+    burst: Option<u32>,
+    ban: Option<u32>,
+    ban_for: Option<Micros>,
+    penalty: Penalty,
+    on_store_error: OnStoreError,
+}
+
+/// How used quota comes back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Algorithm {
+    /// Never more than the limit in any interval of one window. Exact for limits up to 10; above that, quota may
+    /// come back up to a tenth of the window late.
+    #[default]
+    Sliding,
+    /// The window starts at a key's first call. Up to twice the limit can pass around its edge.
+    Fixed,
+    /// A steady rate of the limit per window, with bursts up to [`Rule::capacity`].
+    TokenBucket,
+}
+
+/// What a refusal costs the caller.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Penalty {
+    /// Nothing.
+    #[default]
+    None,
+    /// Each refusal restarts the window.
+    Restart,
+    /// The nth refusal in a row waits 2<sup>n-1</sup> windows, up to a day (or one window, if that is longer).
+    Backoff,
+}
+
+/// What to do with a call while the store does not answer.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum OnStoreError {
+    /// Go on limiting in this node's memory: at worst, the limit once per node.
+    #[default]
+    Local,
+    /// Let it through.
+    Allow,
+    /// Fail it.
+    Deny,
+}
+
+impl Rule {
+    /// At most `limit` in any `window`.
+    pub const fn new(limit: u32, window: Duration) -> Self {
+        Self {
+            limit,
+            window: micros(window),
+            algorithm: Algorithm::Sliding,
+            burst: None,
+            ban: None,
+            ban_for: None,
+            penalty: Penalty::None,
+            on_store_error: OnStoreError::Local,
+        }
+    }
+
+    /// Replaces the limit. It may differ from call to call for one key: what was used stays used.
+    pub const fn with_limit(self, limit: u32) -> Self {
+        Self { limit, ..self }
+    }
+
+    /// Replaces the window. What was used under another window comes back when that one said it would.
+    pub const fn with_window(self, window: Duration) -> Self {
+        Self { window: micros(window), ..self }
+    }
+
+    /// Sets the algorithm. Each algorithm keeps its own counter for a key.
+    pub const fn with_algorithm(self, algorithm: Algorithm) -> Self {
+        Self { algorithm, ..self }
+    }
+
+    /// Sets how much a token bucket holds; by default, the limit.
+    pub const fn with_burst(self, burst: u32) -> Self {
+        Self { burst: Some(burst), ..self }
+    }
+
+    /// Bans a key that has been refused this many times in a window; with 0, at the first refusal.
+    pub const fn with_ban(self, refusals: u32) -> Self {
+        Self { ban: Some(refusals), ..self }
+    }
+
+    /// Sets how long a ban lasts; by default, until the window ends.
+    pub const fn with_ban_for(self, duration: Duration) -> Self {
+        Self { ban_for: Some(micros(duration)), ..self }
+    }
+
+    /// Sets what a refusal costs.
+    pub const fn with_penalty(self, penalty: Penalty) -> Self {
+        Self { penalty, ..self }
+    }
+
+    /// Sets what happens while the store does not answer.
+    pub const fn with_on_store_error(self, on_store_error: OnStoreError) -> Self {
+        Self { on_store_error, ..self }
+    }
+
+    /// Checks that the numbers make sense together, and otherwise says how to mend them.
+    pub const fn validate(&self) -> Result<(), &'static str> {
+        Err(match *self {
+            Self { limit: 0, .. } => "`limit` must be at least 1: it is how many calls pass in one window",
+            Self { window: ..SHORTEST, .. } => "`window` must be at least a millisecond, as in `window = \"60s\"`",
+            Self { window, .. } if window > LONGEST => "`window` must be at most 10 years",
+            Self { burst: Some(_), algorithm: Algorithm::Sliding | Algorithm::Fixed, .. } => {
+                "`burst` applies only to a token bucket: add `algorithm = \"token_bucket\"`, or remove `burst`"
+            }
+            Self { burst: Some(0), .. } => "`burst` must be at least 1: it is how many calls pass at once",
+            Self { ban_for: Some(_), ban: None, .. } => {
+                "`ban_for` needs `ban`, the number of refusals that lead to a ban, as in `ban = 3`"
+            }
+            Self { ban_for: Some(..SHORTEST), .. } => {
+                "`ban_for` must be at least a millisecond; leave it out to ban until the window ends"
+            }
+            Self { ban_for: Some(ban_for), .. } if ban_for > LONGEST => "`ban_for` must be at most 10 years",
+            _ => return Ok(()),
+        })
+    }
+
+    /// How much passes in one window.
+    pub const fn limit(&self) -> u32 {
+        self.limit
+    }
+
+    /// The window.
+    pub const fn window(&self) -> Duration {
+        Duration::from_micros(self.window)
+    }
+
+    /// The algorithm.
+    pub const fn algorithm(&self) -> Algorithm {
+        self.algorithm
+    }
+
+    /// The most that passes at once, and so the highest cost that can ever pass: the burst, or else the limit.
+    #[inline]
+    pub const fn capacity(&self) -> u32 {
+        match (self.algorithm, self.burst) {
+            (Algorithm::TokenBucket, Some(burst)) if self.limit > 0 => burst,
+            _ => self.limit,
+        }
+    }
+
+    /// How many refusals lead to a ban.
+    pub const fn ban(&self) -> Option<u32> {
+        self.ban
+    }
+
+    /// How long a ban lasts, if not until the window ends.
+    pub const fn ban_for(&self) -> Option<Duration> {
+        match self.ban_for {
+            Some(ban_for) => Some(Duration::from_micros(ban_for)),
+            None => None,
+        }
+    }
+
+    /// What a refusal costs.
+    pub const fn penalty(&self) -> Penalty {
+        self.penalty
+    }
+
+    /// What happens while the store does not answer.
+    pub const fn on_store_error(&self) -> OnStoreError {
+        self.on_store_error
+    }
+
+    /// The window, held in range so that a rule which was never validated cannot break the arithmetic.
+    #[inline]
+    pub(super) fn span(&self) -> Micros {
+        self.window.clamp(SHORTEST, LONGEST)
+    }
+
+    /// [`ban_for`](Self::ban_for), held in range likewise.
+    pub(super) fn ban_span(&self) -> Option<Micros> {
+        self.ban_for.map(|ban_for| ban_for.clamp(SHORTEST, LONGEST))
+    }
+
+    /// Whether a refusal changes the key's state.
+    #[inline]
+    pub(super) fn counts_refusals(&self) -> bool {
+        self.ban.is_some() || self.penalty != Penalty::None
+    }
+}
