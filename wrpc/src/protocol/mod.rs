@@ -1,5 +1,14 @@
 //! The wire: bytes in, bytes out, with no I/O and no clock.
 
+mod close;
+pub(crate) mod encode;
+mod envelope;
 mod error;
+mod refusals;
+mod scan;
 
+pub use close::Close;
+pub use encode::Packet;
+pub(crate) use envelope::{Envelope, Field, Id, MAX_META, Message, PacketType, check_depth};
 pub use error::{Error, Result, ResultExt};
+pub(crate) use refusals::Issue;

@@ -1,0 +1,193 @@
+//! Requests that stand alone: one message in, one answer out.
+
+use std::{collections::HashSet, task::Poll, time::Duration};
+
+use futures_util::future::join_all;
+use http::{HeaderMap, StatusCode};
+
+use super::{
+    Args, Caller, Connection, Context, Kind, Output, Router, Target,
+    load::{Amount, Slot},
+    open::{callback, duplicate_id},
+    receive::unsupported,
+    running::Running,
+};
+use crate::{
+    Error, Result,
+    protocol::{Envelope, Id, Message, PacketType, encode},
+};
+
+/// The answer to a request that stands alone.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Answer {
+    /// The error's code, or the status of a success.
+    pub status: StatusCode,
+    /// JSON text.
+    pub body: Vec<u8>,
+    /// The limiter's headers and the handler's.
+    pub headers: HeaderMap,
+    /// What is to become of the caller's session cookie.
+    pub token: Option<TokenChange>,
+}
+
+/// What a sign-in or sign-out asks of the caller's cookie.
+pub enum TokenChange {
+    /// Keep this token.
+    Set {
+        /// The new session's token.
+        token: String,
+        /// How long the session lasts.
+        lifetime: Duration,
+    },
+    /// Forget the token.
+    Clear,
+}
+
+impl std::fmt::Debug for TokenChange {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(if matches!(self, Self::Clear) { "Clear" } else { "Set { .. }" })
+    }
+}
+
+/// The form of an answer's body.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shape {
+    /// A callback packet.
+    Callback,
+    /// The result or the error object alone, with the status that the member's route declares.
+    Bare,
+}
+
+pub(super) fn needs_connection() -> Error {
+    Error::refusal(400, "needs_connection", "This needs a persistent connection, such as a WebSocket")
+}
+
+impl Router {
+    /// Answers a packet or a batch that came without a connection.
+    ///
+    /// `message` is awaited once there is room for `size_hint` bytes. If the returned future is dropped, running
+    /// handlers are told and go on.
+    pub async fn exchange<M: AsRef<[u8]>>(
+        &self,
+        caller: Caller,
+        size_hint: usize,
+        message: impl Future<Output = Result<M>>,
+    ) -> Answer {
+        let connection = Connection::alone(self, caller);
+        let message = match Slot::reserve(&connection, Amount::bytes(size_hint)) {
+            Ok(_reading) => message.await,
+            Err(refusal) => Err(refusal),
+        };
+        let running =
+            match message.as_ref().map_err(Error::clone).and_then(|message| connection.parse(message.as_ref())) {
+                Ok(Message::Batch(packets)) => return Box::pin(connection.answer_batch(packets)).await,
+                Ok(Message::Single(packet)) => connection.start_alone(Ok(packet), |_| true),
+                Err(error) => connection.start_alone(Err(error), |_| true),
+            };
+        drop(message);
+        match running {
+            Some(running) => connection.answer_one(running, StatusCode::OK).await,
+            None => connection.finish(StatusCode::OK, encode::PONG.into()),
+        }
+    }
+
+    /// Calls a procedure. `args` is awaited only once the caller's first limits and its access have passed.
+    pub(crate) async fn invoke(
+        &self,
+        caller: Caller,
+        target: Target,
+        shape: Shape,
+        size_hint: usize,
+        args: impl Future<Output = Result<Args>> + Send + 'static,
+    ) -> Answer {
+        let connection = Connection::alone(self, caller);
+        let cx =
+            Context::new(&connection, target, (shape == Shape::Callback).then(|| Id::serial(connection.id().0)), None);
+        let declared = cx.descriptor().route().filter(|_| shape == Shape::Bare);
+        let status = declared.and_then(|route| StatusCode::from_u16(route.status).ok()).unwrap_or(StatusCode::OK);
+        connection.answer_one(Running::start(cx, Amount::call(size_hint), args), status).await
+    }
+
+    /// Answers a request that names no member or cannot be read, and charges it as not found.
+    pub(crate) async fn refuse(&self, caller: Caller, shape: Shape, error: Error) -> Answer {
+        let connection = Connection::alone(self, caller);
+        let running = Running::refuse(&connection, (shape == Shape::Callback).then(Id::none), error);
+        connection.answer_one(running, StatusCode::OK).await
+    }
+
+    /// The context of something that is no call, such as a request to a host's own route. It has no session yet.
+    pub(crate) fn context_for(&self, caller: Caller) -> Context {
+        Context::new(&Connection::alone(self, caller), Target::OUTSIDE, None, None)
+    }
+}
+
+impl Context {
+    /// Gives a context from [`Router::context_for`] the session of its caller.
+    pub(crate) async fn restore_session(&self) -> Result<()> {
+        self.connection().restore().await?;
+        self.check_access()
+    }
+}
+
+impl Connection {
+    /// Starts what a packet asks for. A ping starts nothing.
+    fn start_alone(&self, packet: Result<Envelope<'_>>, is_new: impl FnOnce(&Id) -> bool) -> Option<Running> {
+        let id = packet.as_ref().ok().and_then(|packet| packet.id().ok());
+        let start = |packet: Envelope<'_>| match packet.kind()? {
+            PacketType::Call => match packet.id()? {
+                id if is_new(&id) => Ok(Some(Running::of_packet(self, &packet, Kind::Procedure, Some(id)))),
+                _ => Err(duplicate_id()),
+            },
+            PacketType::Ping => Ok(None),
+            kind @ (PacketType::Stream | PacketType::Data | PacketType::End | PacketType::Unknown) => {
+                Err(unsupported(kind))
+            }
+            _ => Err(needs_connection()),
+        };
+        packet
+            .and_then(start)
+            .unwrap_or_else(|error| Some(Running::refuse(self, Some(id.unwrap_or_else(Id::none)), error)))
+    }
+
+    async fn answer_one(&self, mut running: Running, success: StatusCode) -> Answer {
+        let outcome = running.answer().await;
+        let set = || self.0.head.as_ref().and_then(|head| head.set.lock().status);
+        let status = outcome.as_ref().map_or_else(Error::status, |_| set().unwrap_or(success));
+        self.finish(status, callback(&running.cx, outcome))
+    }
+
+    async fn answer_batch(&self, packets: Vec<&str>) -> Answer {
+        let mut ids = HashSet::new();
+        let start = |packet| {
+            let mut running = self.start_alone(Envelope::parse(packet), |id| ids.insert(id.clone()))?;
+            Some(match running.advance() {
+                Poll::Ready(outcome) => Ok(callback(&running.cx, outcome)),
+                Poll::Pending => Err(running),
+            })
+        };
+        let started: Vec<_> = packets.into_iter().map(start).collect();
+        let answers = started.into_iter().map(|started| async {
+            match started {
+                None => encode::PONG.into(),
+                Some(Ok(answer)) => answer,
+                Some(Err(mut running)) => {
+                    let outcome: Result<Output> = running.answer().await;
+                    callback(&running.cx, outcome)
+                }
+            }
+        });
+        let answers = join_all(answers).await.join(&b',');
+        self.finish(StatusCode::OK, [b"[", &answers[..], b"]"].concat())
+    }
+
+    fn finish(&self, status: StatusCode, body: Vec<u8>) -> Answer {
+        let mut answer = Answer { status, body, headers: HeaderMap::new(), token: None };
+        if let Some(head) = &self.0.head {
+            let set = std::mem::take(&mut *head.set.lock());
+            (answer.headers, answer.token) = (set.headers, set.token);
+            self.router().limiter().write_headers(&head.report, &mut answer.headers);
+        }
+        answer
+    }
+}

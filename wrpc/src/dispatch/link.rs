@@ -1,0 +1,94 @@
+//! A transport's end of a persistent connection: its opening and its closing.
+
+use std::{future::ready, sync::atomic::Ordering::SeqCst};
+
+use super::{
+    Args, Caller, Connection, Context, Router, Target, load::Amount, outbox::Closing, panics, running::Running,
+};
+use crate::{Error, Result, protocol::Close};
+
+/// An admitted connection, for a transport to [`run`](Self::run). Dropping it closes the connection.
+#[derive(Debug)]
+#[must_use = "a link does nothing until it is run"]
+pub struct Link {
+    /// What `on_connect` and `on_disconnect` see.
+    cx: Context,
+    /// How far the `on_connect` hooks came.
+    passed: usize,
+}
+
+impl Router {
+    /// Opens a persistent connection, if the caps, the connect policy and the `on_connect` hooks allow it.
+    pub async fn connect(&self, caller: Caller) -> Result<Link> {
+        self.connect_with_headers(caller).await.map_err(|(error, _)| error)
+    }
+
+    /// Like [`connect`](Self::connect), with the headers that an HTTP refusal should carry.
+    pub(crate) async fn connect_with_headers(&self, caller: Caller) -> Result<Link, (Error, http::HeaderMap)> {
+        let with_headers = |error: Error| {
+            let wait = error.details().and_then(|details| details.get("retryAfterMs")?.as_u64());
+            let headers = wait.map(|millis| (http::header::RETRY_AFTER, millis.div_ceil(1000).into()));
+            (error, headers.into_iter().collect())
+        };
+        let connection = Connection::persistent(self, caller);
+        let cx = Context::new(&connection, Target::CONNECT, None, None);
+        self.register(&connection).map_err(with_headers)?;
+        let mut link = Link { cx: cx.clone(), passed: 0 };
+        let opening = async {
+            Running::start(cx.clone(), Amount::bytes(0), ready(Ok(Args::json("")))).finished().await?;
+            connection.restore().await?;
+            cx.check_access()?;
+            cx.entry().hooks.connection.open(&cx, &mut link.passed).await
+        };
+        panics::contain(opening).await.map_err(with_headers)?;
+        Ok(link)
+    }
+
+    fn register(&self, connection: &Connection) -> Result<()> {
+        let mut connections = self.0.connections.lock();
+        let from_address = &connection.address().connections;
+        if self.is_draining() {
+            return Err(Error::draining());
+        } else if from_address.load(SeqCst) >= self.bounds().connections_per_address as u64 {
+            return Err(Error::refusal(429, "too_many_connections", "Too many connections from this address"));
+        } else if connections.len() >= self.bounds().connections {
+            return Err(Error::refusal(503, "overloaded", "The server has too many connections"));
+        }
+        from_address.fetch_add(1, SeqCst);
+        connections.insert(connection.id(), connection.clone());
+        metrics::gauge!("wrpc_connections", "transport" => connection.caller().transport()).increment(1);
+        Ok(())
+    }
+
+    fn unregister(&self, connection: &Connection) {
+        self.0.connections.lock().remove(&connection.id());
+        connection.address().connections.fetch_sub(1, SeqCst);
+        connection.clear_values();
+        metrics::gauge!("wrpc_connections", "transport" => connection.caller().transport()).decrement(1);
+        self.0.load.note_progress();
+    }
+}
+
+impl Link {
+    /// The connection, as handlers see it.
+    pub fn connection(&self) -> &Connection {
+        self.cx.connection()
+    }
+}
+
+impl Drop for Link {
+    fn drop(&mut self) {
+        let (cx, passed) = (self.cx.clone(), self.passed);
+        let connection = self.connection();
+        connection.0.outbox.close(Closing { reason: Close::Gone, lingers: false });
+        connection.close_open();
+        connection.0.outbox.discard();
+        match tokio::runtime::Handle::try_current() {
+            Ok(runtime) if passed > 0 => drop(runtime.spawn(async move {
+                cx.entry().hooks.connection.close(&cx, passed).await;
+                cx.router().unregister(cx.connection());
+            })),
+            _ => cx.router().unregister(connection),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! Counts what is in flight against the [`Bounds`](super::Bounds).
+
+use std::{
+    collections::HashMap,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
+    },
+};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{Connection, caller::Source};
+use crate::{Error, Result};
+
+/// What an open subscription counts as besides its arguments, so that their number is bounded too.
+const SUBSCRIPTION_BYTES: usize = 512;
+const BYTE_BITS: u32 = 40;
+
+/// Calls and bytes in one word, so that both change in one atomic step.
+#[derive(Default)]
+pub(super) struct Usage(AtomicU64);
+
+#[derive(Clone, Copy)]
+pub(super) struct Amount(u64);
+
+impl Amount {
+    pub(super) fn call(bytes: usize) -> Self {
+        Self(1 << BYTE_BITS | Self::bytes(bytes).0)
+    }
+
+    pub(super) fn subscription(bytes: usize) -> Self {
+        Self::bytes(bytes + SUBSCRIPTION_BYTES)
+    }
+
+    pub(super) fn bytes(bytes: usize) -> Self {
+        Self(u32::try_from(bytes).unwrap_or(u32::MAX).into())
+    }
+
+    fn split(self) -> (u64, u64) {
+        (self.0 >> BYTE_BITS, self.0 & ((1 << BYTE_BITS) - 1))
+    }
+}
+
+impl Usage {
+    /// Adds `amount` in any case, and tells whether it fits.
+    #[inline]
+    fn add(&self, amount: Amount, most_calls: usize, most_bytes: usize) -> bool {
+        let (calls, bytes) = Amount(self.0.fetch_add(amount.0, SeqCst).wrapping_add(amount.0)).split();
+        (amount.split().0 == 0 || calls <= most_calls as u64) && bytes <= most_bytes as u64
+    }
+
+    #[inline]
+    fn remove(&self, amount: Amount) {
+        self.0.fetch_sub(amount.0, SeqCst);
+    }
+}
+
+/// The whole server's load.
+#[derive(Default)]
+pub(super) struct Load {
+    usage: Usage,
+    by_address: Mutex<HashMap<Source, Arc<Address>, foldhash::fast::RandomState>>,
+    draining: AtomicBool,
+    /// Told when something ends while draining.
+    progress: Notify,
+}
+
+/// One address's share of the load.
+pub(super) struct Address {
+    source: Source,
+    usage: Usage,
+    pub(super) connections: AtomicU64,
+}
+
+impl Load {
+    pub(super) fn enter(&self, source: Source) -> Arc<Address> {
+        let mut by_address = self.by_address.lock();
+        let new = |source: &Source| Address { source: source.clone(), usage: Usage::default(), connections: 0.into() };
+        Arc::clone(by_address.entry(source).or_insert_with_key(|source| Arc::new(new(source))))
+    }
+
+    pub(super) fn leave(&self, address: Arc<Address>) {
+        let mut by_address = self.by_address.lock();
+        if Arc::strong_count(&address) == 2 {
+            by_address.remove(&address.source);
+        }
+        // Under the lock, so that the count is exact for the next to leave.
+        drop(address);
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.draining.load(SeqCst)
+    }
+
+    pub(super) fn start_draining(&self) {
+        self.draining.store(true, SeqCst);
+    }
+
+    pub(super) fn note_progress(&self) {
+        if self.is_draining() {
+            self.progress.notify_waiters();
+        }
+    }
+
+    /// Waits, while draining, until nothing is in flight and `also` holds.
+    pub(super) async fn idle(&self, also: impl Fn() -> bool) {
+        loop {
+            let progress = self.progress.notified();
+            if self.usage.0.load(SeqCst) == 0 && also() {
+                return;
+            }
+            progress.await;
+        }
+    }
+}
+
+impl Connection {
+    /// Takes `amount` from the bounds of the connection, its address and the server.
+    #[inline]
+    fn reserve(&self, amount: Amount) -> Result<()> {
+        let (load, bounds) = (&self.router().0.load, self.router().bounds());
+        let own = self.0.usage.add(amount, bounds.calls_per_connection, bounds.bytes_per_connection);
+        let address = self.address().usage.add(amount, bounds.calls_per_address, bounds.bytes_per_address);
+        let server = load.usage.add(amount, bounds.calls, bounds.bytes);
+        let refusal = if load.is_draining() {
+            Error::draining()
+        } else if !own {
+            Error::refusal(429, "too_many_calls", "Too many calls or bytes in flight on this connection")
+        } else if !address {
+            Error::refusal(429, "too_many_calls", "Too many calls or bytes in flight from this address")
+        } else if !server {
+            Error::refusal(503, "overloaded", "The server is at capacity")
+        } else {
+            return Ok(());
+        };
+        self.release(amount);
+        Err(refusal)
+    }
+
+    #[inline]
+    fn release(&self, amount: Amount) {
+        let load = &self.router().0.load;
+        self.0.usage.remove(amount);
+        self.address().usage.remove(amount);
+        load.usage.remove(amount);
+        load.note_progress();
+    }
+}
+
+/// A reservation that is given back when this is dropped.
+pub(super) struct Slot(Connection, Amount);
+
+impl Slot {
+    #[inline]
+    pub(super) fn reserve(connection: &Connection, amount: Amount) -> Result<Self> {
+        connection.reserve(amount).map(|()| Self(connection.clone(), amount))
+    }
+}
+
+impl Drop for Slot {
+    #[inline]
+    fn drop(&mut self) {
+        self.0.release(self.1);
+    }
+}

@@ -1,0 +1,186 @@
+//! The calls, subscriptions and asks that are open on a persistent connection.
+//!
+//! Whoever takes an id out of here sends its last packet, so each gets exactly one.
+
+use std::{collections::HashMap, task::Poll};
+
+use tokio::sync::oneshot;
+
+use super::{
+    Connection, Context, Output,
+    context::Cancel,
+    running::Running,
+    turns::{Step, Ticket},
+};
+use crate::{
+    Error, Result,
+    protocol::{Id, Packet, encode},
+};
+
+#[derive(Default)]
+pub(super) struct Open {
+    calls: HashMap<Id, Context>,
+    subscriptions: HashMap<Id, Context>,
+    /// By ticket number, as events have no id.
+    events: HashMap<u64, Context>,
+    /// For each subscription that was ended and is still tidying up, the place that later packets wait behind.
+    ending: HashMap<u64, Ticket>,
+    pub(super) asks: HashMap<Id, oneshot::Sender<Result<String>>>,
+    pub(super) closed: bool,
+}
+
+/// The packet that answers a call.
+#[inline]
+pub(super) fn callback(cx: &Context, outcome: Result<Output>) -> Vec<u8> {
+    match (outcome, &cx.0.id) {
+        (Ok(output), _) => output.0,
+        (Err(error), None) => encode::error(&error),
+        // The protocol trusts nothing in a packet that is not JSON, not even its id.
+        (Err(error), Some(_)) if error.is_malformed() => encode::bare_callback(&Id::none(), Some(&error)),
+        (Err(error), Some(id)) => encode::bare_callback(id, Some(&error)),
+    }
+}
+
+pub(super) fn duplicate_id() -> Error {
+    Error::refusal(400, "duplicate_id", "A call with this id is already in flight")
+}
+
+fn take(open: &mut HashMap<Id, Context>, cx: &Context) -> Option<Id> {
+    let id = cx.0.id.as_ref()?;
+    let is_ours = open.get(id)?.0.ticket.number() == cx.0.ticket.number();
+    is_ours.then(|| open.remove_entry(id)).flatten().map(|(id, _)| id)
+}
+
+impl Connection {
+    #[inline]
+    pub(super) fn send(&self, packet: Vec<u8>) -> usize {
+        self.0.outbox.push(Packet::new(packet))
+    }
+
+    #[inline]
+    pub(super) fn is_in_flight(&self, id: &Id) -> bool {
+        let open = self.0.open.lock();
+        !open.calls.is_empty() && open.calls.contains_key(id)
+    }
+
+    pub(super) fn has_open_calls(&self) -> bool {
+        !self.0.open.lock().calls.is_empty()
+    }
+
+    /// Answers a call at once if it can be, and otherwise gives it a task.
+    #[inline]
+    pub(super) fn run_call(&self, mut running: Running) {
+        if let Poll::Ready(outcome) = running.advance() {
+            self.send(callback(&running.cx, outcome));
+            return;
+        }
+        let cx = running.cx.clone();
+        if let Some(id) = &cx.0.id {
+            self.0.open.lock().calls.insert(id.clone(), cx.clone());
+        }
+        tokio::spawn(async move {
+            let packet = callback(&cx, running.answer().await);
+            let mut open = cx.connection().0.open.lock();
+            // The slot is free before the caller hears of it.
+            drop(running);
+            if take(&mut open.calls, &cx).is_some() {
+                cx.connection().send(packet);
+            }
+        });
+    }
+
+    /// Answers something that is no valid packet, without touching an open call or subscription with the same id.
+    pub(super) fn run_refusal(&self, id: Id, error: Error, encode: fn(&Id, Option<&Error>) -> Vec<u8>) {
+        let mut running = Running::refuse(self, None, error);
+        let connection = self.clone();
+        let answer = move |outcome: Result<Output>| connection.send(encode(&id, outcome.err().as_ref()));
+        match running.advance() {
+            Poll::Ready(outcome) => drop(answer(outcome)),
+            Poll::Pending => drop(tokio::spawn(async move { answer(running.finished().await) })),
+        }
+    }
+
+    pub(super) fn run_event(&self, mut running: Running) {
+        if running.advance().is_ready() {
+            return;
+        }
+        let number = running.cx.0.ticket.number();
+        self.0.open.lock().events.insert(number, running.cx.clone());
+        tokio::spawn(async move {
+            drop(running.finished().await);
+            running.cx.connection().0.open.lock().events.remove(&number);
+        });
+    }
+
+    pub(super) fn has_room_to_subscribe(&self) -> bool {
+        self.0.open.lock().subscriptions.len() < self.router().bounds().subscriptions_per_connection
+    }
+
+    pub(super) fn run_subscription(&self, id: Id, mut running: Running) {
+        self.0.open.lock().subscriptions.insert(id, running.cx.clone());
+        let finish = |running: Running, outcome: Result<Output>| {
+            let cx = running.cx.clone();
+            drop(running);
+            let connection = cx.connection();
+            let mut open = connection.0.open.lock();
+            if let Some(id) = take(&mut open.subscriptions, &cx) {
+                connection.send(encode::end(&id, outcome.err().as_ref()));
+            }
+            if let Some(place) = open.ending.remove(&cx.0.ticket.number()) {
+                connection.0.turns.take(&place, Step::Handler);
+            }
+        };
+        match running.advance() {
+            Poll::Ready(outcome) => finish(running, outcome),
+            Poll::Pending => drop(tokio::spawn(async move {
+                let outcome = running.finished().await;
+                finish(running, outcome);
+            })),
+        }
+    }
+
+    pub(super) fn cancel_call(&self, id: &Id) {
+        let mut open = self.0.open.lock();
+        if let Some(cx) = open.calls.remove(id) {
+            cx.cancel(Cancel::Asked);
+            self.send(encode::bare_callback(id, Some(&Cancel::Asked.error())));
+        }
+    }
+
+    /// Ends a subscription at the peer's wish. Its quota is free before any later packet asks for it.
+    pub(super) fn unsubscribe(&self, id: &Id) {
+        let mut open = self.0.open.lock();
+        if let Some(cx) = open.subscriptions.remove(id) {
+            let place = self.next_ticket();
+            self.0.turns.hold(&place);
+            open.ending.insert(cx.0.ticket.number(), place);
+            cx.cancel(Cancel::Asked);
+            self.send(encode::end(id, None));
+        }
+    }
+
+    /// Ends each subscription for which `verdict` gives an error.
+    pub(super) fn end_subscriptions(&self, verdict: impl Fn(&Context) -> Option<Error>) {
+        self.0.open.lock().subscriptions.retain(|id, cx| {
+            let Some(error) = verdict(cx) else { return true };
+            cx.cancel(Cancel::Asked);
+            self.send(encode::end(id, Some(&error)));
+            false
+        });
+    }
+
+    /// Tells everything that is open that the connection is gone.
+    ///
+    /// Subscriptions get no `end`: to a client that means they are over, and it would not resume them.
+    pub(super) fn close_open(&self) {
+        let mut open = self.0.open.lock();
+        open.closed = true;
+        open.asks.clear();
+        for (id, cx) in open.calls.drain() {
+            cx.cancel(Cancel::Disconnected);
+            self.send(encode::bare_callback(&id, Some(&Error::disconnected())));
+        }
+        open.subscriptions.drain().for_each(|(_, cx)| cx.cancel(Cancel::Disconnected));
+        open.events.drain().for_each(|(_, cx)| cx.cancel(Cancel::Disconnected));
+    }
+}

@@ -1,0 +1,162 @@
+//! The packets that wait to be written to one connection.
+
+use std::{collections::VecDeque, task::Waker};
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
+
+use crate::protocol::{Close, Packet};
+
+/// Past this many unwritten bytes, subscriptions pause and lossy events are dropped.
+pub(super) const COMFORTABLE: usize = 64 << 10;
+/// What a queued packet costs besides its text.
+const OVERHEAD: usize = 48;
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    state: Mutex<Queued>,
+    room: Notify,
+}
+
+#[derive(Default)]
+pub(super) struct Queued {
+    packets: VecDeque<Packet>,
+    /// Of the packets here, and of those that the writer has taken and not yet written.
+    bytes: usize,
+    /// The share of `bytes` that is events, which no backpressure holds back.
+    event_bytes: usize,
+    writer: Option<Waker>,
+    closing: Option<Closing>,
+}
+
+#[derive(Clone)]
+pub(super) struct Closing {
+    pub(super) reason: Close,
+    /// Whether calls in flight are answered first.
+    pub(super) lingers: bool,
+}
+
+/// Packets that the writer has taken, to be handed back with [`Outbox::written`].
+#[derive(Default)]
+pub(super) struct Taken {
+    pub(super) packets: VecDeque<Packet>,
+    bytes: usize,
+    event_bytes: usize,
+}
+
+impl Outbox {
+    /// Queues an answer, and returns how many bytes now wait.
+    #[inline]
+    pub(super) fn push(&self, packet: Packet) -> usize {
+        Self::push_to(self.state.lock(), packet)
+    }
+
+    /// Like [`push`](Self::push), if `wanted` holds at that moment.
+    #[inline]
+    pub(super) fn push_if(&self, packet: Packet, wanted: impl FnOnce() -> bool) -> Option<usize> {
+        let state = self.state.lock();
+        wanted().then(|| Self::push_to(state, packet))
+    }
+
+    /// Queues an event unless the connection is closing or too far behind, and tells whether it did.
+    pub(super) fn push_event(&self, packet: Packet, most_bytes: usize) -> bool {
+        let mut state = self.state.lock();
+        if state.closing.as_ref().is_some_and(|closing| !closing.lingers) {
+            return false;
+        }
+        if packet.is_lossy() && state.bytes > COMFORTABLE {
+            metrics::counter!("wrpc_lossy_events_dropped_total").increment(1);
+            return false;
+        }
+        if state.event_bytes > most_bytes {
+            drop(state);
+            self.close(Closing { reason: Close::SlowReader, lingers: false });
+            return false;
+        }
+        state.event_bytes += packet.as_bytes().len() + OVERHEAD;
+        Self::push_to(state, packet);
+        true
+    }
+
+    #[inline]
+    fn push_to(mut state: MutexGuard<'_, Queued>, packet: Packet) -> usize {
+        state.bytes += packet.as_bytes().len() + OVERHEAD;
+        state.packets.push_back(packet);
+        let bytes = state.bytes;
+        Self::wake_writer(state);
+        bytes
+    }
+
+    #[inline]
+    fn wake_writer(mut state: MutexGuard<'_, Queued>) {
+        let writer = state.writer.take();
+        drop(state);
+        if let Some(writer) = writer {
+            writer.wake();
+        }
+    }
+
+    /// Asks the writer to close. The first reason stands, but a later one can cut the lingering short.
+    pub(super) fn close(&self, closing: Closing) {
+        let mut state = self.state.lock();
+        let lingers = closing.lingers;
+        state.closing.get_or_insert(closing).lingers &= lingers;
+        Self::wake_writer(state);
+    }
+
+    /// Frees what will never be written.
+    pub(super) fn discard(&self) {
+        self.state.lock().packets = VecDeque::new();
+    }
+
+    pub(super) fn waiting(&self) -> usize {
+        self.state.lock().bytes
+    }
+
+    /// Waits until a subscription may go on.
+    pub(super) async fn room(&self) {
+        loop {
+            let room = self.room.notified();
+            if self.state.lock().bytes <= COMFORTABLE {
+                return;
+            }
+            room.await;
+        }
+    }
+
+    /// Stops wake-ups while the writer is running.
+    pub(super) fn resume(&self) {
+        self.state.lock().writer = None;
+    }
+
+    /// Hands back what was taken, now written. With `refill` it takes what is queued, and tells whether that is anything.
+    pub(super) fn written(&self, taken: &mut Taken, refill: bool) -> bool {
+        let mut state = self.state.lock();
+        let was_full = state.bytes > COMFORTABLE;
+        state.bytes -= std::mem::take(&mut taken.bytes);
+        state.event_bytes -= std::mem::take(&mut taken.event_bytes);
+        if was_full && state.bytes <= COMFORTABLE {
+            self.room.notify_waiters();
+        }
+        let refilled = refill && !state.packets.is_empty();
+        if refilled {
+            (taken.bytes, taken.event_bytes) = (state.bytes, state.event_bytes);
+            std::mem::swap(&mut state.packets, &mut taken.packets);
+        }
+        refilled
+    }
+
+    /// Whether it is time to stop reading and write.
+    #[inline]
+    pub(super) fn has_grown_or_closed(&self, most_bytes: usize) -> bool {
+        let state = self.state.lock();
+        state.bytes > most_bytes || state.closing.as_ref().is_some_and(|closing| !closing.lingers)
+    }
+
+    /// Has `writer` woken by the next packet or close. Returns whether packets wait already, and the close if one does.
+    pub(super) fn park(&self, writer: &Waker) -> (bool, Option<Closing>) {
+        let mut state = self.state.lock();
+        state.writer = Some(writer.clone());
+        (!state.packets.is_empty(), state.closing.clone())
+    }
+}

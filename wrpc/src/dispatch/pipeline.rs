@@ -1,0 +1,194 @@
+//! The one path that every call, event and subscription takes, whatever carried it.
+//!
+//! ```text
+//! limits keyed by the caller -> on_request -> session, access -> limits keyed by user -> pre_validation
+//!   -> decode, validate -> limits keyed by an argument -> pre_handler -> handler -> on_response / on_error
+//! ```
+//!
+//! The second line runs inside generated code, which alone knows the types, through [`Call`].
+
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    sync::{
+        OnceLock,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    task::Poll,
+    time::Duration,
+};
+
+use futures_util::future::BoxFuture;
+use tracing::Instrument;
+
+use super::{
+    Args, Call, Context, Kind, Output,
+    context::Cancel,
+    limits::{ArgValues, Stage},
+    panics,
+    turns::Step,
+};
+use crate::{Error, Result};
+
+/// What [`Call`] tells the pipeline from inside generated code.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub(super) started: AtomicBool,
+    /// When the handler's own `timeout` runs out.
+    pub(super) deadline: OnceLock<Duration>,
+    /// How far the `on_subscribe` hooks came.
+    pub(super) subscribed: AtomicUsize,
+}
+
+/// Takes one packet from its first limit to its last hook. `args` is awaited only if the caller gets that far.
+pub(super) fn run(
+    cx: Context,
+    args: impl Future<Output = Result<Args>> + Send + 'static,
+) -> BoxFuture<'static, Result<Output>> {
+    let span = tracing::debug_span!("call", method = cx.descriptor().method(), traceparent = cx.trace_parent());
+    let pipeline = async move {
+        let progress = Progress::default();
+        let outcome = panics::contain(steps(&cx, args, &progress)).await;
+        cx.connection().0.turns.take(&cx.0.ticket, Step::Handler);
+        cx.plan().settle(&cx, outcome.as_ref().map(drop));
+        record(&cx, &outcome);
+        let (hooks, subscribed) = (&cx.entry().hooks, progress.subscribed.load(Relaxed));
+        if subscribed > 0 || !(if outcome.is_ok() { hooks.on_response.is_empty() } else { hooks.on_error.is_empty() }) {
+            Box::pin(last_hooks(&cx, &outcome, subscribed)).await;
+        }
+        outcome
+    };
+    if span.is_disabled() { Box::pin(pipeline) } else { Box::pin(pipeline.instrument(span)) }
+}
+
+async fn steps(cx: &Context, args: impl Future<Output = Result<Args>>, progress: &Progress) -> Result<Output> {
+    let (entry, plan, connection) = (cx.entry(), cx.plan(), cx.connection());
+    if plan.has(Stage::Caller) {
+        plan.charge(Stage::Caller, cx, NO_VALUES).await?;
+    }
+    for hook in &entry.hooks.on_request {
+        hook(cx).await?;
+    }
+
+    let needs_session = entry.handler.is_some() || plan.has(Stage::Session) || plan.has(Stage::Args);
+    if needs_session && !connection.is_restored() && !connection.has_no_credentials() {
+        Box::pin(connection.restore()).await?;
+    }
+    turn(cx, Step::Session).await;
+    cx.check_access()?;
+    charge(cx, Step::Session, Stage::Session, NO_VALUES).await?;
+    for hook in &entry.hooks.pre_validation {
+        hook(cx).await?;
+    }
+
+    let Some((unit, index)) = &entry.handler else {
+        turn(cx, Step::Args).await;
+        charge(cx, Step::Args, Stage::Args, NO_VALUES).await?;
+        return args.await.map(|_| Output::default());
+    };
+    let args = args.await?;
+    let mut handler = unit.dispatch(*index, Call::new(cx, &args, progress));
+    match poll_fn(|task| Poll::Ready(poll_handler(cx, progress, &mut handler, task))).await {
+        Poll::Ready(outcome) => outcome,
+        Poll::Pending => Box::pin(supervise(cx, progress, handler)).await,
+    }
+}
+
+const NO_VALUES: &ArgValues = &ArgValues::new();
+
+/// Waits until the connection's earlier packets have taken `step`.
+#[inline]
+pub(super) fn turn(cx: &Context, step: Step) -> impl Future<Output = ()> + '_ {
+    poll_fn(move |task| cx.connection().0.turns.poll_turn(&cx.0.ticket, step, task.waker()))
+}
+
+/// Charges one stage's limits, and lets the next packet follow as soon as the request to the store is on its way.
+#[inline]
+pub(super) fn charge<'a>(
+    cx: &'a Context,
+    step: Step,
+    stage: Stage,
+    values: &'a ArgValues,
+) -> impl Future<Output = Result<()>> + 'a {
+    let mut charge = cx.plan().has(stage).then(|| cx.plan().charge(stage, cx, values));
+    poll_fn(move |task| {
+        let verdict = charge.as_mut().map_or(Poll::Ready(Ok(())), |charge| Pin::new(charge).poll(task));
+        cx.connection().0.turns.take(&cx.0.ticket, step);
+        verdict
+    })
+}
+
+#[inline]
+fn poll_handler(
+    cx: &Context,
+    progress: &Progress,
+    handler: &mut BoxFuture<'_, Result<Output>>,
+    task: &mut std::task::Context<'_>,
+) -> Poll<Result<Output>> {
+    let outcome = handler.as_mut().poll(task);
+    if progress.started.load(Relaxed) {
+        cx.connection().0.turns.take(&cx.0.ticket, Step::Handler);
+    }
+    outcome
+}
+
+/// Waits for a handler, and drops it where its member says so. The hooks before it are never dropped midway.
+async fn supervise(cx: &Context, progress: &Progress, mut handler: BoxFuture<'_, Result<Output>>) -> Result<Output> {
+    let member = cx.descriptor();
+    let mut interruption = pin!(async {
+        let timeout = async {
+            match progress.deadline.get() {
+                Some(deadline) => cx.clock().sleep_until(*deadline).await,
+                None => std::future::pending().await,
+            }
+            cx.cancel(Cancel::TimedOut);
+            Error::timeout()
+        };
+        let error = tokio::select! {
+            error = timeout => error,
+            error = cx.abandoned(), if member.abort_on_cancel || member.kind() == Kind::Subscription => error,
+        };
+        // A thread cannot be stopped. Its caller has been answered, and its slot is kept until it ends.
+        if member.blocking { std::future::pending().await } else { error }
+    });
+    poll_fn(|task| match poll_handler(cx, progress, &mut handler, task) {
+        Poll::Pending if progress.started.load(Relaxed) => interruption.as_mut().poll(task).map(Err),
+        outcome => outcome,
+    })
+    .await
+}
+
+async fn last_hooks(cx: &Context, outcome: &Result<Output>, subscribed: usize) {
+    let hooks = &cx.entry().hooks;
+    hooks.subscription.close(cx, subscribed).await;
+    match outcome {
+        Ok(_) => {
+            for hook in &hooks.on_response {
+                panics::observe(async { hook(cx).await }).await;
+            }
+        }
+        Err(error) => {
+            for hook in &hooks.on_error {
+                panics::observe(async { hook(cx, error).await }).await;
+            }
+        }
+    }
+}
+
+/// Counts an outcome, and logs a failure. Refusals come in floods, so they are logged at the debug level.
+#[inline]
+pub(super) fn record(cx: &Context, outcome: &Result<Output>) {
+    let method = cx.descriptor().method();
+    let counter = |code: u16| metrics::counter!("wrpc_calls_total", "method" => method, "code" => code.to_string());
+    match outcome {
+        Ok(_) => cx.entry().successes.get_or_init(|| counter(200)).increment(1),
+        Err(error) => {
+            counter(error.code()).increment(1);
+            if error.is_masked() || (error.code() >= 500 && std::error::Error::source(error).is_some()) {
+                tracing::error!(method, ?error, "call failed");
+            } else {
+                tracing::debug!(method, caller = ?cx.caller(), ?error, "call refused");
+            }
+        }
+    }
+}

@@ -1,0 +1,171 @@
+//! Moves frames between a transport and its connection.
+
+use std::{
+    future::poll_fn,
+    pin::{Pin, pin},
+    task::{Poll, ready},
+    time::Duration,
+};
+
+use futures_util::{Sink, Stream};
+use tokio::time::Sleep;
+
+use super::{
+    Connection, Link,
+    outbox::{COMFORTABLE, Closing, Taken},
+};
+use crate::{
+    Error,
+    protocol::{Close, Packet},
+};
+
+/// Past this many unwritten bytes nothing more is read, so a peer that sends and never reads is held up.
+const CONGESTED: usize = 1 << 20;
+/// How many frames are read before other tasks get their turn.
+const BURST: usize = 256;
+/// How long calls in flight get to finish once the peer's framing is lost.
+const LINGER: Duration = Duration::from_secs(10);
+/// How long a peer gets to read the last packets.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+/// What a transport has read.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Frame<T> {
+    /// A packet or a batch, as JSON text.
+    Message(T),
+    /// A datagram's payload, which may hold one event.
+    Datagram(T),
+    /// Something that the transport cannot pass on. The peer gets this error, and the connection stays.
+    Refused(Error),
+    /// The end of what can be read. After [`Close::TooLarge`], calls in flight are still answered.
+    Closed(Close),
+}
+
+impl Link {
+    /// Serves the connection over `wire` until it ends, and tells why it did. The transport then closes the wire.
+    ///
+    /// All replies that are ready are fed to the sink before one flush. Reading pauses while the peer is not reading.
+    pub async fn run<T, W>(self, wire: &mut W) -> Close
+    where
+        T: AsRef<[u8]>,
+        W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin,
+    {
+        let connection = self.connection();
+        let mut pump = Pump { connection, wire, taken: Taken::default(), unflushed: false, linger: None };
+        let close = {
+            let mut expiry = pin!(connection.expire_sessions());
+            poll_fn(|task| {
+                let Poll::Pending = expiry.as_mut().poll(task);
+                pump.poll(task)
+            })
+            .await
+        };
+        connection.0.outbox.close(Closing { reason: close.clone(), lingers: false });
+        connection.close_open();
+        drop(Box::pin(tokio::time::timeout(FAREWELL, poll_fn(|task| pump.poll_write(task)))).await);
+        close
+    }
+}
+
+struct Pump<'a, W> {
+    connection: &'a Connection,
+    wire: &'a mut W,
+    taken: Taken,
+    unflushed: bool,
+    /// Set once nothing more can be read.
+    linger: Option<Pin<Box<Sleep>>>,
+}
+
+/// Why reading stopped.
+#[derive(PartialEq)]
+enum Read {
+    /// The wire will wake the task.
+    Waiting,
+    /// There may be more.
+    Interrupted,
+    /// Too much is unwritten.
+    Congested,
+}
+
+impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Pump<'_, W> {
+    fn poll(&mut self, task: &mut std::task::Context<'_>) -> Poll<Close> {
+        let outbox = &self.connection.0.outbox;
+        outbox.resume();
+        let read = self.read(task);
+        let blocked = match self.poll_write(task) {
+            Poll::Ready(Err(_)) => return Poll::Ready(Close::Gone),
+            written => written.is_pending(),
+        };
+        let (unsent, closing) = outbox.park(task.waker());
+        if let Some(Closing { reason, lingers }) = closing {
+            let out_of_time = self.linger.as_mut().is_some_and(|linger| linger.as_mut().poll(task).is_ready());
+            if !lingers || out_of_time || !(blocked || self.connection.has_open_calls()) {
+                return Poll::Ready(reason);
+            }
+        }
+        if read == Read::Interrupted || (!blocked && (unsent || read == Read::Congested)) {
+            task.waker().wake_by_ref();
+        }
+        Poll::Pending
+    }
+
+    fn read(&mut self, task: &mut std::task::Context<'_>) -> Read {
+        let connection = self.connection;
+        let before = connection.0.outbox.waiting();
+        if self.linger.is_some() {
+            return Read::Waiting;
+        } else if before > CONGESTED {
+            return Read::Congested;
+        }
+        let mut read = 0;
+        for _ in 0..BURST {
+            let Poll::Ready(frame) = Pin::new(&mut *self.wire).poll_next(task) else { return Read::Waiting };
+            match frame.unwrap_or(Frame::Closed(Close::Gone)) {
+                Frame::Message(message) => {
+                    read += message.as_ref().len();
+                    connection.receive(message.as_ref());
+                }
+                Frame::Datagram(message) => connection.receive_datagram(message.as_ref()),
+                Frame::Refused(error) => connection.refuse(error),
+                Frame::Closed(reason) => {
+                    let lingers = reason == Close::TooLarge;
+                    if lingers {
+                        connection.refuse(Error::too_large(connection.router().bounds().message_bytes));
+                    }
+                    self.linger = Some(Box::pin(tokio::time::sleep(LINGER)));
+                    connection.0.outbox.close(Closing { reason, lingers });
+                    return Read::Waiting;
+                }
+            }
+            if read > CONGESTED || connection.0.outbox.has_grown_or_closed(before + COMFORTABLE) {
+                break;
+            }
+        }
+        Read::Interrupted
+    }
+
+    /// Writes what is queued now. What is queued meanwhile waits for the next round, so reading is never starved.
+    fn poll_write(&mut self, task: &mut std::task::Context<'_>) -> Poll<Result<(), W::Error>> {
+        let outbox = &self.connection.0.outbox;
+        let mut wire = Pin::new(&mut *self.wire);
+        let mut refill = true;
+        loop {
+            while !self.taken.packets.is_empty() {
+                ready!(wire.as_mut().poll_ready(task))?;
+                if let Some(packet) = self.taken.packets.pop_front() {
+                    wire.as_mut().start_send(packet)?;
+                    self.unflushed = true;
+                }
+            }
+            if !outbox.written(&mut self.taken, std::mem::take(&mut refill)) {
+                break;
+            }
+        }
+        if self.unflushed {
+            ready!(wire.poll_flush(task))?;
+            self.unflushed = false;
+        }
+        Poll::Ready(Ok(()))
+    }
+}

@@ -1,0 +1,112 @@
+//! The built-in unit, `system`.
+
+use std::{borrow::Cow, collections::HashSet, marker::PhantomData, sync::Arc, time::UNIX_EPOCH};
+
+use futures_util::future::BoxFuture;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+
+use super::{
+    Access, Call, Context, Descriptor, Kind, Output, Router, Unit, UnitDescriptor, entry::AnyUnit, limits::ArgValues,
+};
+use crate::Result;
+
+/// Who may call `system/introspect`, which lists units, members and their doc text.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Introspection {
+    /// Anyone. The JavaScript client needs it to load a unit before signing in.
+    #[default]
+    Public,
+    /// Callers with a session.
+    Session,
+    /// Nobody: the method is unknown.
+    Off,
+}
+
+pub(super) fn units(introspection: Introspection) -> Vec<(&'static UnitDescriptor, Arc<dyn AnyUnit>)> {
+    let descriptor = match introspection {
+        Introspection::Public => System::DESCRIPTOR,
+        Introspection::Session => &const { UnitDescriptor::new("system", "wrpc", &const { members(Access::Session) }) },
+        Introspection::Off => {
+            &const { UnitDescriptor::new("system", "wrpc", System::DESCRIPTOR.members().split_at(2).0) }
+        }
+    };
+    vec![(descriptor, Arc::new(Arc::new(System)))]
+}
+
+/// Written without the macro, since the access of one member is a setting.
+struct System;
+
+const fn members(introspection: Access) -> [Descriptor; 3] {
+    const fn member(method: &'static str, access: Access, doc: &'static str) -> Descriptor {
+        Descriptor::new(method, Kind::Procedure, "wrpc").with_access(access).with_doc(doc)
+    }
+    [
+        member("system/authenticate", Access::Public, "Presents a token on a live connection."),
+        member("system/transports", Access::Public, "Tells what else is served."),
+        member("system/introspect", introspection, "Describes the units with these keys, or all of them."),
+    ]
+}
+
+#[derive(Deserialize)]
+struct Token<'a> {
+    #[serde(borrow)]
+    token: Cow<'a, str>,
+}
+
+impl Unit for System {
+    const DESCRIPTOR: &'static UnitDescriptor = &UnitDescriptor::new("system", "wrpc", &members(Access::Public));
+
+    fn dispatch<'a>(_: &'a Arc<Self>, index: usize, call: Call<'a>) -> BoxFuture<'a, Result<Output>> {
+        Box::pin(async move {
+            let args: &serde_json::value::RawValue = call.decode(PhantomData)?;
+            let token: Option<Token<'_>> = (index == 0).then(|| call.decode(PhantomData)).transpose()?;
+            let admitted = call.admit(ArgValues::new()).await?;
+            let cx = admitted.context();
+            let result = match (token, index) {
+                (Some(Token { token }), _) => authenticate(cx, &token).await?,
+                (None, 1) => json!(*cx.router().0.transports.lock()),
+                (None, _) => introspect(cx.router(), serde_json::from_str(args.get()).ok()),
+            };
+            admitted.reply(&result)
+        })
+    }
+}
+
+async fn authenticate(cx: &Context, token: &str) -> Result<Value> {
+    let session = cx.connection().present(token).await?.ok_or_else(super::signed_in::no_session)?;
+    let expires = session.expiry().and_then(|expiry| expiry.duration_since(UNIX_EPOCH).ok());
+    Ok(json!({ "user": session.user(), "expiresAt": expires.map(|expires| expires.as_millis() as u64) }))
+}
+
+fn introspect(router: &Router, keys: Option<HashSet<String>>) -> Value {
+    let mut units = json!({});
+    for (unit, member) in router.members() {
+        if keys.as_ref().is_none_or(|keys| keys.contains(unit.key())) {
+            let members = &mut units[unit.key()];
+            let members = if member.kind() == Kind::Event { &mut members["on"] } else { members };
+            members[member.name()] = describe(unit, member);
+        }
+    }
+    units
+}
+
+fn describe(unit: &UnitDescriptor, member: &Descriptor) -> Value {
+    let mut description = json!({ "access": member.access() });
+    if member.kind() == Kind::Subscription {
+        description["kind"] = "subscription".into();
+    }
+    let mut meta: Map<String, Value> = member.meta.iter().map(|(key, value)| ((*key).into(), json!(value))).collect();
+    if !member.doc().is_empty() {
+        meta.entry("description").or_insert(member.doc().into());
+    }
+    if !meta.is_empty() {
+        description["meta"] = meta.into();
+    }
+    // A JavaScript client that sees a route sends its arguments in three parts.
+    if let Some(route) = member.route().filter(|_| unit.three_part_args()) {
+        let path = route.path.replace("{*", "*").replace('{', ":").replace('}', "");
+        description["http"] = json!({ "method": route.verb, "path": path, "status": route.status });
+    }
+    description
+}

@@ -1,0 +1,49 @@
+//! Why a connection ends.
+
+use std::borrow::Cow;
+
+/// Why a persistent connection ends.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Close {
+    /// The peer closed it, or the wire broke.
+    Gone,
+    /// The server is shutting down.
+    Shutdown,
+    /// The peer broke the transport's framing.
+    Protocol,
+    /// The peer sent a message that is too large.
+    TooLarge,
+    /// The peer did not read what was sent to it.
+    SlowReader,
+    /// The peer stopped answering.
+    Silent,
+    /// The application closed it, for this reason.
+    Application(Cow<'static, str>),
+}
+
+impl Close {
+    /// The WebSocket close code, which other transports use too.
+    pub fn code(&self) -> u16 {
+        match self {
+            Self::Gone => 1000,
+            Self::Shutdown | Self::Silent => 1001,
+            Self::Protocol => 1002,
+            Self::SlowReader | Self::Application(_) => 1008,
+            Self::TooLarge => 1009,
+        }
+    }
+
+    /// A few words for the peer.
+    pub fn reason(&self) -> &str {
+        match self {
+            Self::Gone => "closed",
+            Self::Shutdown => "the server is shutting down",
+            Self::Protocol => "protocol error",
+            Self::TooLarge => "message too large",
+            Self::SlowReader => "reading too slowly",
+            Self::Silent => "no answer to a ping",
+            Self::Application(reason) => reason,
+        }
+    }
+}

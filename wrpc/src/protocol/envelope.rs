@@ -1,0 +1,291 @@
+//! Reads a message into packets, whose payloads stay raw text.
+
+use std::borrow::Cow;
+
+use serde::de::IgnoredAny;
+
+use super::{
+    Error, Result,
+    scan::{Raw, Scanner},
+};
+
+/// The most packets in a batch.
+pub(crate) const MAX_BATCH: usize = 128;
+/// The deepest nesting of a payload, which is as deep as serde_json decodes.
+pub(crate) const MAX_DEPTH: usize = 127;
+/// The most bytes of a packet's `meta`.
+pub(crate) const MAX_META: usize = 2048;
+const MAX_ID: usize = 255;
+
+/// What one frame or body holds.
+pub(crate) enum Message<'a> {
+    Single(Envelope<'a>),
+    /// The text of each packet, known to be JSON.
+    Batch(Vec<&'a str>),
+}
+
+impl<'a> Message<'a> {
+    #[inline]
+    pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self> {
+        let text = str::from_utf8(bytes).map_err(Error::malformed)?;
+        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        if Scanner::new(text).peek() != Some(b'[') {
+            return Envelope::parse(text).map(Self::Single);
+        }
+        let mut packets = Vec::new();
+        Scanner::new(text).array(|packet| {
+            packets.push(packet.text);
+            (packets.len() <= MAX_BATCH).then_some(())
+        });
+        if packets.len() <= MAX_BATCH {
+            validate(text)?;
+        }
+        if !(1..=MAX_BATCH).contains(&packets.len()) {
+            return Err(Error::refusal(400, "batch_size", format!("A batch holds 1 to {MAX_BATCH} packets")));
+        }
+        Ok(Self::Batch(packets))
+    }
+}
+
+/// The `type` of a packet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum PacketType {
+    Call,
+    Callback,
+    Event,
+    Subscribe,
+    Unsubscribe,
+    Cancel,
+    Ping,
+    Pong,
+    Data,
+    End,
+    Stream,
+    Unknown,
+}
+
+/// The fields of a packet. All but `args` and `data` are known to be JSON.
+#[derive(Default)]
+pub(crate) struct Envelope<'a> {
+    kind: Option<Raw<'a>>,
+    id: Option<Raw<'a>>,
+    method: Option<Raw<'a>>,
+    name: Option<Raw<'a>>,
+    args: Option<Raw<'a>>,
+    data: Option<Raw<'a>>,
+    /// The fields that few packets have.
+    rare: Option<Box<[Option<Raw<'a>>; RARE.len()]>>,
+}
+
+/// A field that few packets have.
+#[derive(Clone, Copy)]
+pub(crate) enum Field {
+    Meta,
+    Timeout,
+    LastEventId,
+    EventId,
+    TraceParent,
+    TraceState,
+    Result,
+    Error,
+}
+
+/// The keys of [`Field`], in its order.
+const RARE: [&str; 8] = ["meta", "timeout", "lastEventId", "eventId", "tp", "ts", "result", "error"];
+
+impl<'a> Envelope<'a> {
+    pub(crate) fn parse(text: &'a str) -> Result<Self> {
+        let mut envelope = Self::default();
+        let scanned = Scanner::new(text).object(|key, value| {
+            let key = string(key)?;
+            if !value.plain && key != "args" && key != "data" {
+                validate(value.text).ok()?;
+            }
+            let field = match &*key {
+                "type" => &mut envelope.kind,
+                "id" => &mut envelope.id,
+                "method" => &mut envelope.method,
+                "args" => &mut envelope.args,
+                "name" => &mut envelope.name,
+                "data" => &mut envelope.data,
+                key => match RARE.iter().position(|rare| *rare == key) {
+                    Some(index) => &mut envelope.rare.get_or_insert_default()[index],
+                    None => return Some(()),
+                },
+            };
+            *field = Some(value).filter(|value| value.text != "null");
+            Some(())
+        });
+        if scanned.is_none() {
+            validate(text)?;
+            return Err(Error::invalid_packet("a packet must be a JSON object"));
+        }
+        Ok(envelope)
+    }
+
+    pub(crate) fn kind(&self) -> Result<PacketType> {
+        Ok(match &*required(self.kind, "type")? {
+            "call" => PacketType::Call,
+            "callback" => PacketType::Callback,
+            "event" => PacketType::Event,
+            "subscribe" => PacketType::Subscribe,
+            "unsubscribe" => PacketType::Unsubscribe,
+            "cancel" => PacketType::Cancel,
+            "ping" => PacketType::Ping,
+            "pong" => PacketType::Pong,
+            "data" => PacketType::Data,
+            "end" => PacketType::End,
+            "stream" => PacketType::Stream,
+            _ => PacketType::Unknown,
+        })
+    }
+
+    pub(crate) fn has_id(&self) -> bool {
+        self.id.is_some()
+    }
+
+    pub(crate) fn id(&self) -> Result<Id> {
+        let valid = |id: &Raw<'_>| match string(*id) {
+            Some(text) => !text.is_empty() && (text.len() <= MAX_ID || text.chars().count() <= MAX_ID),
+            None => id.text.len() <= MAX_ID && id.text.parse::<f64>().is_ok_and(|number| number != 0.0),
+        };
+        let id = self.id.filter(valid).map(|id| Id(id.text.as_bytes().into()));
+        id.ok_or_else(|| Error::invalid_packet("`id` must be a string of 1 to 255 characters or a non-zero number"))
+    }
+
+    pub(crate) fn method(&self) -> Result<Cow<'a, str>> {
+        required(self.method, "method")
+    }
+
+    pub(crate) fn name(&self) -> Result<Cow<'a, str>> {
+        required(self.name, "name")
+    }
+
+    /// The text of `args`, which may yet prove malformed.
+    pub(crate) fn args(&self) -> Result<Option<&'a str>> {
+        self.args.map(shallow).transpose()
+    }
+
+    /// The text of `data`, which may yet prove malformed.
+    pub(crate) fn data(&self) -> Result<Option<&'a str>> {
+        self.data.map(shallow).transpose()
+    }
+
+    pub(crate) fn has_rare_fields(&self) -> bool {
+        self.rare.is_some()
+    }
+
+    /// The JSON text of a field.
+    pub(crate) fn raw(&self, field: Field) -> Option<&'a str> {
+        Some(self.rare.as_ref()?[field as usize]?.text)
+    }
+
+    /// The value of a field that has to be a string.
+    pub(crate) fn string(&self, field: Field) -> Result<Option<Cow<'a, str>>> {
+        let value = self.rare.as_ref().and_then(|rare| rare[field as usize]);
+        value.map(|value| required(Some(value), RARE[field as usize])).transpose()
+    }
+}
+
+/// A packet's id, as the JSON text that it came in.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Id(smallvec::SmallVec<[u8; 40]>);
+
+impl Id {
+    /// The id of an answer to something that has none.
+    pub(crate) fn none() -> Self {
+        Self(b"\"\""[..].into())
+    }
+
+    /// A string id that this side makes.
+    pub(crate) fn serial(number: u64) -> Self {
+        Self(format!("\"{number}\"").as_bytes().into())
+    }
+
+    pub(super) fn as_bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Refuses JSON text that is nested deeper than [`MAX_DEPTH`].
+pub(crate) fn check_depth(text: &str) -> Result<()> {
+    Scanner::new(text).value().map(shallow).transpose().map(drop)
+}
+
+fn shallow(value: Raw<'_>) -> Result<&str> {
+    if value.depth > MAX_DEPTH {
+        return Err(Error::refusal(400, "too_deep", format!("JSON is nested deeper than {MAX_DEPTH} levels")));
+    }
+    Ok(value.text)
+}
+
+#[inline]
+fn string(value: Raw<'_>) -> Option<Cow<'_, str>> {
+    if value.plain {
+        value.text.get(1..value.text.len() - 1).map(Cow::Borrowed)
+    } else if value.text.starts_with('"') {
+        serde_json::from_str(value.text).ok().map(Cow::Owned)
+    } else {
+        None
+    }
+}
+
+#[inline]
+fn required<'a>(value: Option<Raw<'a>>, key: &str) -> Result<Cow<'a, str>> {
+    value.and_then(string).ok_or_else(|| Error::invalid_packet(format_args!("`{key}` must be a string")))
+}
+
+fn validate(text: &str) -> Result<()> {
+    serde_json::from_str::<IgnoredAny>(text).map(drop).map_err(Error::malformed)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{
+        prelude::*,
+        test_runner::{Config, RngSeed},
+    };
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn any_json() -> impl Strategy<Value = Value> {
+        let text =
+            || prop::collection::vec(prop::sample::select(vec!['"', '\\', '{', ']', '[', '}', 'é', 'a', '\n']), 0..70);
+        let leaf =
+            prop_oneof![any::<i32>().prop_map(Value::from), text().prop_map(|text| String::from_iter(text).into())];
+        leaf.prop_recursive(4, 24, 4, move |inner| {
+            prop_oneof![
+                prop::collection::vec(inner.clone(), 0..4).prop_map(Value::from),
+                prop::collection::vec((text().prop_map(String::from_iter), inner), 0..4).prop_map(Value::from_iter),
+            ]
+        })
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn fields_are_found_as_a_parser_finds_them(args in any_json(), other in any_json(), pretty: bool) {
+            let packet = json!({"args": args, "extra": other, "id": 7, "method": "a/\"b", "type": "call"});
+            let text = if pretty { format!("{packet:#}") } else { packet.to_string() };
+            let envelope = Envelope::parse(&text).unwrap();
+            prop_assert_eq!(serde_json::from_str::<Value>(envelope.args().unwrap().unwrap()).unwrap(), args);
+            prop_assert_eq!(envelope.method().unwrap(), "a/\"b");
+            prop_assert_eq!(envelope.kind().unwrap(), PacketType::Call);
+            prop_assert_eq!(envelope.id().unwrap().0.to_vec(), b"7");
+        }
+
+        #[test]
+        fn a_damaged_packet_is_accepted_only_if_it_is_json(args in any_json(), at: prop::sample::Index, byte in 0_u8..128) {
+            let mut bytes = json!({"args": args, "id": "x", "meta": {"k": [1.5e3, true]}}).to_string().into_bytes();
+            let at = at.index(bytes.len());
+            bytes[at] = byte;
+            let accepted = match Message::parse(&bytes) {
+                Ok(Message::Single(envelope)) => envelope.args.is_none_or(|args| validate(args.text).is_ok()),
+                other => other.is_ok(),
+            };
+            prop_assert_eq!(accepted, str::from_utf8(&bytes).is_ok_and(|text| validate(text).is_ok()));
+        }
+    }
+}

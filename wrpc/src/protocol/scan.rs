@@ -1,0 +1,177 @@
+//! Finds where JSON values end, without decoding them.
+//!
+//! A packet's arguments are decoded once, by their own type, after the limits and hooks have had their say. Skipping
+//! them with a parser would cost nearly as much again, so this looks only at quotes and brackets, 64 bytes at a
+//! time. It validates nothing inside a value: whoever takes the value does.
+
+use wide::u8x16;
+
+/// The text of one value.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Raw<'a> {
+    pub(super) text: &'a str,
+    /// A string without escapes or control characters, and so known to be valid.
+    pub(super) plain: bool,
+    /// How deep its arrays and objects go.
+    pub(super) depth: usize,
+}
+
+/// A position in JSON text. Its methods give `None` where the text cannot be JSON.
+pub(super) struct Scanner<'a> {
+    rest: &'a str,
+}
+
+impl<'a> Scanner<'a> {
+    pub(super) fn new(text: &'a str) -> Self {
+        Self { rest: text }
+    }
+
+    /// Calls `member` with each key and value of the object that is the whole text.
+    #[inline]
+    pub(super) fn object(self, mut member: impl FnMut(Raw<'a>, Raw<'a>) -> Option<()>) -> Option<()> {
+        self.list(b'{', b'}', |scanner| {
+            let key = scanner.value()?;
+            scanner.eat(b':').then_some(())?;
+            member(key, scanner.value()?)
+        })
+    }
+
+    /// Calls `element` with each value of the array that is the whole text.
+    pub(super) fn array(self, mut element: impl FnMut(Raw<'a>) -> Option<()>) -> Option<()> {
+        self.list(b'[', b']', |scanner| element(scanner.value()?))
+    }
+
+    #[inline]
+    fn list(mut self, open: u8, close: u8, mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        self.eat(open).then_some(())?;
+        if !self.eat(close) {
+            loop {
+                item(&mut self)?;
+                if !self.eat(b',') {
+                    break;
+                }
+            }
+            self.eat(close).then_some(())?;
+        }
+        self.peek().is_none().then_some(())
+    }
+
+    /// The next byte that is not white space.
+    #[inline]
+    pub(super) fn peek(&mut self) -> Option<u8> {
+        loop {
+            match *self.rest.as_bytes().first()? {
+                b' ' | b'\t' | b'\n' | b'\r' => self.rest = &self.rest[1..],
+                byte => return Some(byte),
+            }
+        }
+    }
+
+    #[inline]
+    fn eat(&mut self, byte: u8) -> bool {
+        let found = self.peek() == Some(byte);
+        if found {
+            self.rest = &self.rest[1..];
+        }
+        found
+    }
+
+    #[inline]
+    pub(super) fn value(&mut self) -> Option<Raw<'a>> {
+        let (length, plain, depth) = match self.peek()? {
+            b'"' => string_length(self.rest.as_bytes()).map(|(length, plain)| (length, plain, 0))?,
+            b'{' | b'[' => container_length(self.rest.as_bytes()).map(|(length, depth)| (length, false, depth))?,
+            _ => {
+                let in_scalar = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
+                (Some(self.rest.bytes().take_while(in_scalar).count()).filter(|length| *length > 0)?, false, 0)
+            }
+        };
+        let (text, rest) = self.rest.split_at_checked(length)?;
+        self.rest = rest;
+        Some(Raw { text, plain, depth })
+    }
+}
+
+/// The length of the string that `bytes` starts with, and whether it is plain.
+#[inline]
+fn string_length(bytes: &[u8]) -> Option<(usize, bool)> {
+    let (mut at, mut plain) = (1, true);
+    loop {
+        match *bytes.get(at)? {
+            b'"' => return Some((at + 1, plain)),
+            b'\\' => (at, plain) = (at + 2, false),
+            0..0x20 => return None,
+            _ => at += 1,
+        }
+    }
+}
+
+/// The length and depth of the array or object that `bytes` starts with.
+fn container_length(bytes: &[u8]) -> Option<(usize, usize)> {
+    let (mut depth, mut deepest) = (0_usize, 0);
+    let (mut starts_in_string, mut starts_escaped) = (false, false);
+    for (index, chunk) in bytes.chunks(64).enumerate() {
+        let block = Block::of(chunk);
+
+        let mut escaped = u64::from(starts_escaped);
+        let mut backslashes = block.backslashes & !escaped;
+        starts_escaped = false;
+        while backslashes != 0 {
+            let backslash = backslashes & backslashes.wrapping_neg();
+            escaped |= backslash << 1;
+            starts_escaped = backslash << 1 == 0;
+            backslashes &= !(backslash | backslash << 1);
+        }
+
+        // A byte is in a string if an odd number of quotes comes before it.
+        let mut in_string = block.quotes & !escaped ^ u64::from(starts_in_string);
+        for shift in [1, 2, 4, 8, 16, 32] {
+            in_string ^= in_string << shift;
+        }
+        starts_in_string = in_string >> 63 == 1;
+
+        let mut brackets = (block.opening | block.closing) & !in_string;
+        while brackets != 0 {
+            let at = brackets.trailing_zeros();
+            depth = (depth + 2 * (block.opening >> at & 1) as usize).checked_sub(1)?;
+            deepest = deepest.max(depth);
+            if depth == 0 {
+                return Some((index * 64 + at as usize + 1, deepest));
+            }
+            brackets &= brackets - 1;
+        }
+    }
+    None
+}
+
+/// One bit for each of up to 64 bytes.
+#[derive(Default)]
+struct Block {
+    quotes: u64,
+    backslashes: u64,
+    opening: u64,
+    closing: u64,
+}
+
+impl Block {
+    #[inline]
+    fn of(chunk: &[u8]) -> Self {
+        let bytes: [u8; 64] = chunk.try_into().unwrap_or_else(|_| {
+            let mut padded = [0; 64];
+            padded[..chunk.len()].copy_from_slice(chunk);
+            padded
+        });
+        let mut block = Self::default();
+        for (index, lane) in bytes.as_chunks::<16>().0.iter().enumerate() {
+            let find = |lane: u8x16, byte: u8| u64::from(lane.simd_eq(u8x16::splat(byte)).to_bitmask()) << (16 * index);
+            let lane = u8x16::from_array(*lane);
+            // Square brackets differ from braces in this bit alone.
+            let folded = lane | u8x16::splat(0x20);
+            block.quotes |= find(lane, b'"');
+            block.backslashes |= find(lane, b'\\');
+            block.opening |= find(folded, b'{');
+            block.closing |= find(folded, b'}');
+        }
+        block
+    }
+}

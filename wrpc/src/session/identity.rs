@@ -1,0 +1,156 @@
+//! What is known of a verified caller.
+
+use std::{
+    fmt,
+    ops::Deref,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use crate::{Clock, Result, ResultExt};
+
+/// A user, with roles, typed data and an expiry.
+///
+/// ```
+/// let ada = wrpc::Identity::new("ada").with_role("admin").with_data(&["beta"])?;
+/// assert!(ada.has_role("admin"));
+/// assert_eq!(ada.data::<Vec<String>>()?, ["beta"]);
+/// # Ok::<_, wrpc::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Identity {
+    user: String,
+    roles: Vec<String>,
+    data: Option<Box<RawValue>>,
+    expiry: Option<SystemTime>,
+}
+
+impl Identity {
+    /// The user with this id.
+    pub fn new(user: impl Into<String>) -> Self {
+        Self { user: user.into(), roles: Vec::new(), data: None, expiry: None }
+    }
+
+    /// Adds a role.
+    #[must_use]
+    pub fn with_role(mut self, role: impl Into<String>) -> Self {
+        self.roles.push(role.into());
+        self
+    }
+
+    /// Sets the session's data, or a token's claims. It fails with a 500 if `data` cannot be written as JSON.
+    pub fn with_data(mut self, data: &impl Serialize) -> Result<Self> {
+        self.data = Some(serde_json::value::to_raw_value(data).or_internal()?);
+        Ok(self)
+    }
+
+    /// Sets the expiry. Without one a session lasts for the router's
+    /// [`session_lifetime`](crate::RouterBuilder::session_lifetime).
+    #[must_use]
+    pub fn with_expiry(mut self, expiry: SystemTime) -> Self {
+        self.expiry = Some(expiry);
+        self
+    }
+
+    /// The user's id.
+    pub fn user(&self) -> &str {
+        &self.user
+    }
+
+    /// The roles.
+    pub fn roles(&self) -> &[String] {
+        &self.roles
+    }
+
+    /// Whether the user has this role.
+    pub fn has_role(&self, role: &str) -> bool {
+        self.roles.iter().any(|own| own == role)
+    }
+
+    /// The data, which reads as `null` where none was set. It fails with a 500 if the data is not a `T`.
+    pub fn data<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
+        serde_json::from_str(self.data.as_deref().map_or("null", RawValue::get)).or_internal()
+    }
+
+    /// When this stops being valid.
+    pub fn expiry(&self) -> Option<SystemTime> {
+        self.expiry
+    }
+}
+
+/// The SHA-256 of a session's token. A store holds this and never the token, so reading it signs nobody in.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct SessionId([u8; 32]);
+
+impl SessionId {
+    pub(super) fn of_token(token: &str) -> Self {
+        Self(Sha256::digest(token).into())
+    }
+
+    /// Where tokens are the application's, one user can hold any number of them, so all count as one session.
+    pub(super) fn of_user(user: &str) -> Self {
+        Self(Sha256::new_with_prefix([0]).chain_update(user).finalize().into())
+    }
+
+    /// The id with these bytes.
+    pub fn from_bytes(bytes: [u8; 32]) -> Self {
+        Self(bytes)
+    }
+
+    /// The bytes of the id.
+    pub fn as_bytes(&self) -> &[u8; 32] {
+        &self.0
+    }
+}
+
+impl fmt::Debug for SessionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "SessionId({:02x}{:02x}{:02x}…)", self.0[0], self.0[1], self.0[2])
+    }
+}
+
+/// A verified caller. It dereferences to its [`Identity`], and is cheap to clone.
+#[derive(Clone, Debug)]
+pub struct Session(Arc<Verified>);
+
+#[derive(Debug)]
+struct Verified {
+    id: SessionId,
+    identity: Identity,
+    deadline: Duration,
+}
+
+impl Session {
+    /// `None` if the identity has expired.
+    pub(super) fn new(id: SessionId, identity: Identity, clock: &Clock, lifetime: Duration) -> Option<Self> {
+        let left = identity.expiry.map_or(Ok(lifetime), |expiry| expiry.duration_since(clock.wall())).ok()?;
+        let deadline = clock.now().saturating_add(left);
+        (!left.is_zero()).then(|| Self(Arc::new(Verified { id, identity, deadline })))
+    }
+
+    /// What tells this session from the user's others.
+    pub fn id(&self) -> SessionId {
+        self.0.id
+    }
+
+    pub(crate) fn key(&self) -> &[u8] {
+        self.0.id.as_bytes()
+    }
+
+    /// The expiry, by [`Clock::now`].
+    pub(crate) fn deadline(&self) -> Duration {
+        self.0.deadline
+    }
+}
+
+impl Deref for Session {
+    type Target = Identity;
+
+    fn deref(&self) -> &Identity {
+        &self.0.identity
+    }
+}

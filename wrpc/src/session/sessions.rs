@@ -1,0 +1,133 @@
+//! Starts, restores and ends sessions.
+
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
+use futures_util::future::BoxFuture;
+
+use super::{Holder, Holding, Identity, Session, SessionId, SessionStore, holders::Holders, memory::MemorySessions};
+use crate::{Clock, Error, Result, ResultExt};
+
+type Authenticator = Box<dyn Fn(String) -> BoxFuture<'static, Result<Option<Identity>>> + Send + Sync>;
+
+/// How long a store or an authenticator may take. A connection's later calls wait for it.
+const PATIENCE: Duration = Duration::from_secs(10);
+
+pub(crate) struct Settings {
+    pub(crate) store: Option<Box<dyn SessionStore>>,
+    pub(crate) authenticator: Option<Authenticator>,
+    pub(crate) lifetime: Duration,
+    pub(crate) capacity: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self { store: None, authenticator: None, lifetime: Duration::from_secs(24 * 60 * 60), capacity: 1_000_000 }
+    }
+}
+
+/// A router's sessions, from [`Router::sessions`](crate::Router::sessions).
+///
+/// Ending a session takes effect at once on the connections and subscriptions that are open under it.
+pub struct Sessions {
+    store: Box<dyn SessionStore>,
+    authenticator: Option<Authenticator>,
+    lifetime: Duration,
+    clock: Clock,
+    holders: Arc<Holders>,
+}
+
+impl Sessions {
+    pub(crate) fn new(settings: Settings, clock: &Clock) -> Self {
+        let Settings { store, authenticator, lifetime, capacity } = settings;
+        let store = store.unwrap_or_else(|| Box::new(MemorySessions::new(clock.clone(), capacity)));
+        Self { store, authenticator, lifetime, clock: clock.clone(), holders: Arc::default() }
+    }
+
+    /// Starts a session and returns its token, for a sign-in that happens outside a procedure.
+    pub async fn start(&self, identity: Identity) -> Result<(String, Session)> {
+        if self.authenticator.is_some() {
+            return Err(Error::internal("this router has an authenticator, so the application issues its own tokens"));
+        }
+        let mut secret = [0; 32];
+        getrandom::fill(&mut secret).map_err(|error| error.to_string()).or_internal()?;
+        let token = URL_SAFE_NO_PAD.encode(secret);
+
+        let expiry = identity.expiry().or_else(|| self.clock.wall().checked_add(self.lifetime));
+        let session =
+            expiry.and_then(|expiry| self.verified(SessionId::of_token(&token), identity.with_expiry(expiry)));
+        let session =
+            session.ok_or_else(|| Error::internal("the new session's expiry is in the past or out of range"))?;
+        self.ask_store(self.store.save(session.id(), &session)).await?;
+        Ok((token, session))
+    }
+
+    /// Ends one session.
+    pub async fn end(&self, session: &Session) -> Result<()> {
+        let removed = self.ask_store(self.store.remove(session.user(), session.id())).await;
+        self.holders.end(session.user(), Some(session.id()));
+        removed
+    }
+
+    /// Ends all of a user's sessions. An authenticator's tokens stay valid until it stops accepting them.
+    pub async fn end_user(&self, user: &str) -> Result<()> {
+        let removed = self.ask_store(self.store.remove_user(user)).await;
+        self.holders.end(user, None);
+        removed
+    }
+
+    /// The session that a token stands for, if it is known and has not expired.
+    pub async fn find(&self, token: &str) -> Result<Option<Session>> {
+        if let Some(authenticate) = &self.authenticator {
+            let identity = self.patiently(authenticate(token.to_owned())).await.map_err(unavailable)??;
+            return Ok(identity.and_then(|identity| self.vouch(identity)));
+        }
+        let id = SessionId::of_token(token);
+        Ok(self.ask_store(self.store.load(id)).await?.and_then(|identity| self.verified(id, identity)))
+    }
+
+    /// A session for an identity that the application has verified itself.
+    pub(crate) fn vouch(&self, identity: Identity) -> Option<Session> {
+        self.verified(SessionId::of_user(identity.user()), identity)
+    }
+
+    /// Has `holder` told when `session` ends.
+    pub(crate) fn hold(&self, session: &Session, holder: Weak<dyn Holder>) -> Holding {
+        self.holders.add(session, holder)
+    }
+
+    /// Changes whenever a session ends. If it did between finding a session and holding it, find that one again.
+    pub(crate) fn endings(&self) -> u64 {
+        self.holders.endings()
+    }
+
+    fn verified(&self, id: SessionId, identity: Identity) -> Option<Session> {
+        Session::new(id, identity, &self.clock, self.lifetime)
+    }
+
+    async fn ask_store<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
+        self.patiently(request).await.flatten().map_err(unavailable)
+    }
+
+    async fn patiently<T>(&self, request: impl Future<Output = T>) -> Result<T> {
+        tokio::select! {
+            biased;
+            answer = request => Ok(answer),
+            () = async { self.clock.sleep(PATIENCE).await } => Err(Error::internal("no answer in time")),
+        }
+    }
+}
+
+fn unavailable(cause: Error) -> Error {
+    Error::refusal(503, "sessions_unavailable", "Sessions are unavailable").with_cause(cause)
+}
+
+impl fmt::Debug for Sessions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Sessions").field("lifetime", &self.lifetime).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,28 @@
+//! The ways into a router, and the seam on which to build another.
+//!
+//! A transport only moves bytes and says who is calling. Limits, sessions, hooks and bounds all lie behind the seam,
+//! so no transport can leave one out.
+//!
+//! - With a connection: [`Router::connect`](crate::Router::connect) gives a [`Link`], which
+//!   [runs](Link::run) over anything that is a stream of [`Frame`]s and a sink of [`Packet`]s.
+//! - Without: [`Router::exchange`](crate::Router::exchange) gives the [`Answer`] to one message.
+//!
+//! ```
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let router = wrpc::Router::builder().build()?;
+//! let message = r#"{"type":"call","id":1,"method":"no/such"}"#;
+//! let answer = router.exchange(wrpc::Caller::named("cron"), message.len(), async { Ok(message) }).await;
+//! assert_eq!(answer.status, 404);
+//! # Ok(()) }
+//! ```
+
+mod join;
+mod port;
+
+pub use join::{Joined, join};
+pub use port::Port;
+
+pub use crate::{
+    dispatch::{Answer, Frame, Link, TokenChange},
+    protocol::{Close, Packet},
+};
