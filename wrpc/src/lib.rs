@@ -6,17 +6,20 @@ mod dispatch;
 mod eager;
 pub mod limit;
 mod protocol;
+mod replay;
+mod rooms;
 pub mod session;
 pub mod testing;
 pub mod transport;
 
 pub use clock::Clock;
 pub use dispatch::{
-    Bounds, BuildError, Caller, Connection, ConnectionId, Context, ErrorHook, Event, Hook, Hooks, Introspection,
-    Router, RouterBuilder, Tracked, Unit,
+    Bounds, BuildError, Caller, Connection, Context, ErrorHook, Hook, Hooks, Introspection, Router, RouterBuilder, Unit,
 };
 pub use eager::Eager;
-pub use protocol::{Error, Result, ResultExt};
+pub use protocol::{Error, Event, Result, ResultExt, Tracked};
+pub use replay::EventLog;
+pub use rooms::{Audience, ConnectionId, Rooms};
 pub use session::{Identity, Session};
 
 /// What `#[unit]` records about a unit and its members.

@@ -21,6 +21,8 @@ pub struct Bounds {
     pub connections_per_address: usize,
     /// Open subscriptions on one connection (256). More is a 429.
     pub subscriptions_per_connection: usize,
+    /// Rooms that one connection is in (256). More is a 429.
+    pub rooms_per_connection: usize,
     /// Calls and event handlers in flight in all (100,000). More is a 503.
     pub calls: usize,
     /// Calls and event handlers in flight from one address (10,000). More is a 429.
@@ -44,6 +46,7 @@ impl Default for Bounds {
             connections: 100_000,
             connections_per_address: 512,
             subscriptions_per_connection: 256,
+            rooms_per_connection: 256,
             calls: 100_000,
             calls_per_address: 10_000,
             calls_per_connection: 1000,

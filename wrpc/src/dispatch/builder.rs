@@ -18,7 +18,7 @@ use super::{
     system,
 };
 use crate::{
-    Clock, Identity, Result,
+    Clock, Identity, Result, Rooms,
     session::{self, SessionStore, Sessions},
 };
 
@@ -158,6 +158,7 @@ impl RouterBuilder {
             routes,
             limiter,
             sessions: Sessions::new(self.sessions, &self.clock),
+            rooms: Rooms::new(self.bounds.rooms_per_connection),
             token_header: self.token_header,
             state: self.state,
             bounds: self.bounds,

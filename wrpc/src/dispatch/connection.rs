@@ -10,7 +10,6 @@ use std::{
 
 use http::{Extensions, HeaderMap, StatusCode};
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use super::{
     Caller, Router, TokenChange,
@@ -21,7 +20,11 @@ use super::{
     signed_in::SignedIn,
     turns::{Ticket, Turns},
 };
-use crate::protocol::Close;
+use crate::{
+    ConnectionId,
+    protocol::{Close, Packet},
+    rooms::Recipient,
+};
 
 /// A caller's connection, from [`Context::connection`](crate::Context::connection). Clones are cheap.
 ///
@@ -59,11 +62,6 @@ pub(super) struct SetByHandler {
     pub(super) headers: HeaderMap,
     pub(super) token: Option<TokenChange>,
 }
-
-/// Tells a connection from all others. It is no secret. In JSON it is a string.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(into = "String", try_from = "String")]
-pub struct ConnectionId(pub(crate) u64);
 
 impl Connection {
     pub(super) fn persistent(router: &Router, caller: Caller) -> Self {
@@ -142,6 +140,13 @@ impl Connection {
     }
 }
 
+impl Recipient for Shared {
+    #[inline]
+    fn deliver(&self, event: Packet) -> bool {
+        self.outbox.push_event(event, self.router.bounds().unread_bytes)
+    }
+}
+
 impl Drop for Shared {
     fn drop(&mut self) {
         if let Some(address) = self.address.take() {
@@ -153,25 +158,5 @@ impl Drop for Shared {
 impl fmt::Debug for Connection {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Connection").field("id", &self.0.id).field("caller", &self.0.caller).finish_non_exhaustive()
-    }
-}
-
-impl fmt::Display for ConnectionId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}", self.0)
-    }
-}
-
-impl From<ConnectionId> for String {
-    fn from(id: ConnectionId) -> Self {
-        id.to_string()
-    }
-}
-
-impl TryFrom<String> for ConnectionId {
-    type Error = std::num::ParseIntError;
-
-    fn try_from(text: String) -> Result<Self, Self::Error> {
-        u64::from_str_radix(&text, 16).map(Self)
     }
 }

@@ -56,6 +56,7 @@ impl Router {
         }
         from_address.fetch_add(1, SeqCst);
         connections.insert(connection.id(), connection.clone());
+        self.rooms().attach(connection.id(), connection.0.clone());
         metrics::gauge!("wrpc_connections", "transport" => connection.caller().transport()).increment(1);
         Ok(())
     }
@@ -63,6 +64,7 @@ impl Router {
     fn unregister(&self, connection: &Connection) {
         self.0.connections.lock().remove(&connection.id());
         connection.address().connections.fetch_sub(1, SeqCst);
+        self.rooms().detach(connection.id());
         connection.clear_values();
         metrics::gauge!("wrpc_connections", "transport" => connection.caller().transport()).decrement(1);
         self.0.load.note_progress();

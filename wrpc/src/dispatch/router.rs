@@ -11,10 +11,10 @@ use http::{Extensions, HeaderName};
 use parking_lot::Mutex;
 
 use super::{
-    Bounds, Connection, ConnectionId, Descriptor, Kind, RouterBuilder, Target, UnitDescriptor, entry::Entry,
-    limits::Limiter, load::Load, outbox::Closing, routes::Routes,
+    Bounds, Connection, Descriptor, Kind, RouterBuilder, Target, UnitDescriptor, entry::Entry, limits::Limiter,
+    load::Load, outbox::Closing, routes::Routes,
 };
-use crate::{Clock, Error, Result, protocol::Close, session::Sessions};
+use crate::{Clock, ConnectionId, Error, Result, Rooms, protocol::Close, session::Sessions};
 
 /// How long connections get to close once a shutdown's deadline has passed.
 const LAST_CALL: Duration = Duration::from_secs(2);
@@ -34,6 +34,7 @@ pub(super) struct Shared {
     pub(super) routes: Routes,
     pub(super) limiter: Limiter,
     pub(super) sessions: Sessions,
+    pub(super) rooms: Rooms,
     pub(super) token_header: Option<HeaderName>,
     pub(super) state: Extensions,
     pub(super) bounds: Bounds,
@@ -63,6 +64,11 @@ impl Router {
     /// The sessions.
     pub fn sessions(&self) -> &Sessions {
         &self.0.sessions
+    }
+
+    /// The rooms. A clone of this handle works anywhere, such as in a background task.
+    pub fn rooms(&self) -> &Rooms {
+        &self.0.rooms
     }
 
     /// The caps on connections, calls and bytes.

@@ -31,7 +31,7 @@ pub(super) fn no_session() -> Error {
     Error::refusal(403, "no_session", "Sign in first")
 }
 
-fn lapsed() -> Error {
+pub(super) fn lapsed() -> Error {
     Error::refusal(403, "session_expired", "The session has ended")
 }
 
@@ -125,6 +125,9 @@ impl Connection {
             (Some(old), Some(new)) if old.user() == new.user() => check_role(cx.descriptor(), new).err(),
             (Some(_), _) => Some(lapsed()),
         });
+        if self.is_persistent() {
+            self.router().rooms().set_user(self.id(), session.as_ref().map(|session| session.user()));
+        }
         drop(state);
         self.0.signed_in.changed.notify_waiters();
     }

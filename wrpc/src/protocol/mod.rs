@@ -4,6 +4,7 @@ mod close;
 pub(crate) mod encode;
 mod envelope;
 mod error;
+mod event;
 mod refusals;
 mod scan;
 
@@ -11,4 +12,5 @@ pub use close::Close;
 pub use encode::Packet;
 pub(crate) use envelope::{Envelope, Field, Id, MAX_META, Message, PacketType, check_depth};
 pub use error::{Error, Result, ResultExt};
+pub use event::{Event, Tracked};
 pub(crate) use refusals::Issue;

@@ -1,0 +1,73 @@
+//! The typed names of events, and values that carry an event id.
+
+use std::{fmt, marker::PhantomData};
+
+use serde::Serialize;
+
+use super::{Packet, Result, encode};
+
+/// An event that the server sends, with `T` as its data. If it is an ask, the client answers with an `Answer`.
+///
+/// `#[unit(emits(..))]` declares these as constants of the unit.
+pub struct Event<T: ?Sized, Answer = ()> {
+    name: &'static str,
+    lossy: bool,
+    types: PhantomData<fn(&T) -> Answer>,
+}
+
+impl<T: ?Sized, Answer> Event<T, Answer> {
+    /// The event with this name on the wire: `unit/event`.
+    pub const fn new(name: &'static str) -> Self {
+        Self { name, lossy: false, types: PhantomData }
+    }
+
+    /// Makes the event lossy: it goes as a datagram where there are datagrams, and is dropped for a slow reader.
+    #[must_use]
+    pub const fn lossy(mut self) -> Self {
+        self.lossy = true;
+        self
+    }
+
+    /// The name on the wire.
+    pub const fn name(&self) -> &'static str {
+        self.name
+    }
+
+    pub(crate) fn encode(&self, data: &T) -> Result<Packet>
+    where
+        T: Serialize,
+    {
+        Ok(Packet::new(encode::event(self.name, data, None)?).with_lossy(self.lossy))
+    }
+}
+
+impl<T: ?Sized, Answer> Clone for Event<T, Answer> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: ?Sized, Answer> Copy for Event<T, Answer> {}
+
+impl<T: ?Sized, Answer> fmt::Debug for Event<T, Answer> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event").field("name", &self.name).field("lossy", &self.lossy).finish()
+    }
+}
+
+/// A subscription's value with an event id. A client that subscribes again sends the last id that it saw, which the
+/// handler reads with [`Context::last_event_id`](crate::Context::last_event_id).
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Tracked<T> {
+    /// The event id.
+    pub id: String,
+    /// The value.
+    pub value: T,
+}
+
+impl<T> Tracked<T> {
+    /// A value with this event id.
+    pub fn new(id: impl ToString, value: T) -> Self {
+        Self { id: id.to_string(), value }
+    }
+}

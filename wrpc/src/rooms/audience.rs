@@ -1,0 +1,76 @@
+//! Who an event is for, and its delivery.
+
+use std::{borrow::Borrow, collections::HashSet, sync::Arc};
+
+use serde::Serialize;
+use smallvec::{SmallVec, smallvec};
+
+use super::{ConnectionId, Recipient, Rooms};
+use crate::{Event, Result, protocol::Packet};
+
+/// The connections that an event is for. Each gets it once, however many of the groups it is in.
+#[derive(Clone, Debug)]
+#[must_use = "nothing is sent until `emit`"]
+pub struct Audience<'a> {
+    rooms: &'a Rooms,
+    groups: SmallVec<[Group<'a>; 2]>,
+    except: SmallVec<[ConnectionId; 2]>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Group<'a> {
+    Everyone,
+    Room(&'a str),
+    User(&'a str),
+    Connection(ConnectionId),
+}
+
+impl<'a> Audience<'a> {
+    pub(super) fn new(rooms: &'a Rooms, group: Group<'a>) -> Self {
+        Self { rooms, groups: smallvec![group], except: SmallVec::new() }
+    }
+
+    /// Adds the members of a room.
+    pub fn to(mut self, room: &'a str) -> Self {
+        self.groups.push(Group::Room(room));
+        self
+    }
+
+    /// Adds a user's connections.
+    pub fn to_user(mut self, user: &'a str) -> Self {
+        self.groups.push(Group::User(user));
+        self
+    }
+
+    /// Leaves out a connection.
+    pub fn except(mut self, connection: ConnectionId) -> Self {
+        self.except.push(connection);
+        self
+    }
+
+    /// Sends an event without waiting for anyone, and returns for how many connections of this node it was queued.
+    ///
+    /// A connection that has fallen [too far behind](crate::Bounds::unread_bytes) is closed instead.
+    pub fn emit<T: Serialize + ?Sized>(&self, event: Event<T>, data: impl Borrow<T>) -> Result<usize> {
+        Ok(self.deliver(&event.encode(data.borrow())?))
+    }
+
+    fn deliver(&self, event: &Packet) -> usize {
+        let membership = self.rooms.0.membership.read();
+        let mut reached = (self.groups.len() > 1).then(HashSet::new);
+        let mut count = 0;
+        let mut send = |(id, recipient): (&ConnectionId, &Arc<dyn Recipient>)| {
+            let is_due = !self.except.contains(id) && reached.as_mut().is_none_or(|reached| reached.insert(*id));
+            count += usize::from(is_due && recipient.deliver(event.clone()));
+        };
+        for group in &self.groups {
+            match *group {
+                Group::Everyone => membership.everyone().iter().for_each(&mut send),
+                Group::Room(room) => membership.in_room(room).into_iter().flatten().for_each(&mut send),
+                Group::User(user) => membership.of_user(user).into_iter().flatten().for_each(&mut send),
+                Group::Connection(id) => membership.everyone().get_key_value(&id).into_iter().for_each(&mut send),
+            }
+        }
+        count
+    }
+}

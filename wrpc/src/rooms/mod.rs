@@ -1,0 +1,121 @@
+//! Groups of connections, and events for many of them at once.
+
+mod audience;
+mod id;
+mod membership;
+
+use std::{fmt, sync::Arc};
+
+pub use audience::Audience;
+use audience::Group;
+pub use id::ConnectionId;
+use membership::Membership;
+use parking_lot::RwLock;
+
+use crate::{Result, protocol::Packet};
+
+/// A connection, as far as rooms know it.
+pub(crate) trait Recipient: Send + Sync {
+    /// Queues an event without waiting, and tells whether it did.
+    fn deliver(&self, event: Packet) -> bool;
+}
+
+/// A router's rooms, from [`Context::rooms`](crate::Context::rooms) or [`Router::rooms`](crate::Router::rooms).
+/// Clones are cheap.
+///
+/// A room exists while it has members. An event is encoded once, however many receive it.
+///
+/// ```
+/// use wrpc::{Event, Router};
+///
+/// const NOTICE: Event<str> = Event::new("chat/notice");
+///
+/// let rooms = Router::builder().build()?.rooms().clone();
+/// rooms.to("lobby").to("staff").emit(NOTICE, "Closing in five minutes")?;
+/// rooms.to_user("ada").emit(NOTICE, "Your export is ready")?;
+/// # Ok::<_, Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone)]
+pub struct Rooms(Arc<Shared>);
+
+struct Shared {
+    membership: RwLock<Membership>,
+    most_per_connection: usize,
+}
+
+impl Rooms {
+    pub(crate) fn new(most_per_connection: usize) -> Self {
+        Self(Arc::new(Shared { membership: RwLock::default(), most_per_connection }))
+    }
+
+    /// Puts a connection of this node in a room, and tells whether it was not there yet.
+    ///
+    /// A name over 1024 bytes is a 400, too many rooms a 429, and a closed connection a 503.
+    pub fn join(&self, connection: ConnectionId, room: &str) -> Result<bool> {
+        self.0.membership.write().join(connection, room, self.0.most_per_connection)
+    }
+
+    /// Takes a connection of this node out of a room, and tells whether it was there.
+    pub fn leave(&self, connection: ConnectionId, room: &str) -> bool {
+        self.0.membership.write().leave(connection, room)
+    }
+
+    /// The connections of this node that are in a room, in no order.
+    pub fn members(&self, room: &str) -> Vec<ConnectionId> {
+        self.0.membership.read().in_room(room).into_iter().flat_map(|members| members.keys().copied()).collect()
+    }
+
+    /// Whether a connection of this node is in a room.
+    pub fn contains(&self, connection: ConnectionId, room: &str) -> bool {
+        self.0.membership.read().in_room(room).is_some_and(|members| members.contains_key(&connection))
+    }
+
+    /// The rooms that a connection of this node is in, in no order.
+    pub fn joined_by(&self, connection: ConnectionId) -> Vec<String> {
+        self.0.membership.read().rooms_of(connection).map(String::from).collect()
+    }
+
+    /// The rooms that have members on this node, in no order.
+    pub fn names(&self) -> Vec<String> {
+        self.0.membership.read().names().map(String::from).collect()
+    }
+
+    /// The members of a room.
+    pub fn to<'a>(&'a self, room: &'a str) -> Audience<'a> {
+        Audience::new(self, Group::Room(room))
+    }
+
+    /// Every connection that is signed in as this user.
+    pub fn to_user<'a>(&'a self, user: &'a str) -> Audience<'a> {
+        Audience::new(self, Group::User(user))
+    }
+
+    /// One connection.
+    pub fn to_connection(&self, connection: ConnectionId) -> Audience<'_> {
+        Audience::new(self, Group::Connection(connection))
+    }
+
+    /// Every connection, anonymous ones too.
+    pub fn to_everyone(&self) -> Audience<'_> {
+        Audience::new(self, Group::Everyone)
+    }
+
+    pub(crate) fn attach(&self, connection: ConnectionId, recipient: Arc<dyn Recipient>) {
+        self.0.membership.write().attach(connection, recipient);
+    }
+
+    /// A connection that stops being one user's leaves its rooms: it may have been let in as that user.
+    pub(crate) fn set_user(&self, connection: ConnectionId, user: Option<&str>) {
+        self.0.membership.write().set_user(connection, user);
+    }
+
+    pub(crate) fn detach(&self, connection: ConnectionId) {
+        self.0.membership.write().detach(connection);
+    }
+}
+
+impl fmt::Debug for Rooms {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Rooms").finish_non_exhaustive()
+    }
+}
