@@ -1,6 +1,7 @@
 //! wrpc
 #![allow(dead_code, unused_imports)]
 
+pub mod client;
 mod clock;
 mod dispatch;
 mod eager;

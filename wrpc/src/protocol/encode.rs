@@ -30,12 +30,21 @@ impl Packet {
         self.lossy
     }
 
-    pub(crate) fn new(text: impl Into<Bytes>) -> Self {
+    /// A packet with this JSON text, which is not checked.
+    pub fn new(text: impl Into<Bytes>) -> Self {
         Self { text: text.into(), lossy: false }
     }
 
-    pub(crate) fn with_lossy(self, lossy: bool) -> Self {
+    /// Says whether this is a lossy event.
+    #[must_use]
+    pub fn with_lossy(self, lossy: bool) -> Self {
         Self { lossy, ..self }
+    }
+}
+
+impl AsRef<[u8]> for Packet {
+    fn as_ref(&self) -> &[u8] {
+        &self.text
     }
 }
 

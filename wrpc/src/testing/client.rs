@@ -14,14 +14,17 @@ use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
-use crate::{Error, Result, ResultExt, transport::Port};
+use crate::{
+    Error, Result, ResultExt,
+    transport::{Packet, Port},
+};
 
 type Waiting = Mutex<HashMap<u64, mpsc::Sender<Value>>>;
 
 /// A connection to a router, from [`connect`](super::connect). Dropping it and its subscriptions disconnects.
 #[derive(Debug)]
 pub struct Client {
-    to_server: mpsc::Sender<String>,
+    to_server: mpsc::Sender<Packet>,
     waiting: Arc<Waiting>,
     last_id: AtomicU64,
 }
@@ -72,7 +75,7 @@ impl Client {
     }
 
     async fn send(&self, packet: Value) -> Result<()> {
-        self.to_server.send(packet.to_string()).await.map_err(|_| Error::disconnected())
+        self.to_server.send(Packet::new(packet.to_string())).await.map_err(|_| Error::disconnected())
     }
 }
 
@@ -81,7 +84,7 @@ impl Client {
 pub struct Subscription<T> {
     id: u64,
     packets: mpsc::Receiver<Value>,
-    to_server: mpsc::Sender<String>,
+    to_server: mpsc::Sender<Packet>,
     item: PhantomData<fn() -> T>,
 }
 
@@ -95,7 +98,7 @@ impl<T: DeserializeOwned> Subscription<T> {
 
 impl<T> Drop for Subscription<T> {
     fn drop(&mut self) {
-        drop(self.to_server.try_send(json!({ "type": "unsubscribe", "id": self.id }).to_string()));
+        drop(self.to_server.try_send(Packet::new(json!({ "type": "unsubscribe", "id": self.id }).to_string())));
     }
 }
 

@@ -23,7 +23,7 @@ const CAPACITY: usize = 32;
 /// ```
 #[derive(Debug)]
 pub struct Port {
-    pub(crate) to_server: mpsc::Sender<String>,
+    pub(crate) to_server: mpsc::Sender<Packet>,
     pub(crate) from_server: mpsc::Receiver<Packet>,
 }
 
@@ -42,7 +42,7 @@ impl Router {
 impl Port {
     /// Sends a packet or a batch. It waits while the server is not reading, and is a 503 once the port is closed.
     pub async fn send(&self, message: impl Into<String>) -> Result<()> {
-        self.to_server.send(message.into()).await.map_err(|_| Error::disconnected())
+        self.to_server.send(Packet::new(message.into())).await.map_err(|_| Error::disconnected())
     }
 
     /// The next packet, or `None` once the server has closed the port.

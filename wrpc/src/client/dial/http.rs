@@ -1,0 +1,42 @@
+//! Dials plain HTTP.
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use http::Method;
+
+use super::{Dial, Options, Wire, web::Web};
+use crate::Result;
+
+/// Sends each packet or batch as a `POST`, over a pool of connections. It carries calls, and nothing else.
+#[derive(Clone, Debug)]
+pub struct Http {
+    url: String,
+}
+
+impl Http {
+    /// Dials the server's base URL, such as `https://example.com/api`.
+    pub fn new(url: impl Into<String>) -> Self {
+        Self { url: url.into() }
+    }
+}
+
+impl Dial for Http {
+    fn transport(&self) -> &'static str {
+        "http"
+    }
+
+    fn dial<'a>(&'a self, options: &'a Options) -> BoxFuture<'a, Result<Wire>> {
+        Box::pin(async move {
+            let web = Web::new(&self.url, options)?;
+            Ok(Wire::stateless(move |message| post(web.clone(), message)))
+        })
+    }
+}
+
+async fn post(web: Web, message: Bytes) -> Result<Bytes> {
+    let response = web.send(web.request(Method::POST, "", message)?).await?;
+    match response.headers().contains_key("wrpc-version") {
+        true => web.read(response).await,
+        false => Err(web.refusal(response).await),
+    }
+}

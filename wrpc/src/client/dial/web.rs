@@ -1,0 +1,120 @@
+//! The HTTP requests that the transports on top of HTTP share.
+
+use bytes::Bytes;
+use http::{
+    HeaderValue, Method, Request, Response, Uri,
+    header::{CONTENT_TYPE, RETRY_AFTER, SET_COOKIE},
+};
+use http_body_util::{BodyExt, Full, LengthLimitError, Limited};
+use hyper::body::Incoming;
+use hyper_rustls::HttpsConnector;
+use hyper_util::{
+    client::legacy::{Client, connect::HttpConnector},
+    rt::{TokioExecutor, TokioTimer},
+};
+use serde::Deserialize;
+use serde_json::json;
+
+use super::{Options, misconfigured, unreachable};
+use crate::{Error, Result};
+
+/// The name of the session's cookie.
+const COOKIE: &str = "token";
+
+/// A pool of connections to one server's base URL. Clones share it.
+#[derive(Clone, Debug)]
+pub(crate) struct Web {
+    pool: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
+    base: Uri,
+    options: Options,
+}
+
+/// Reads an `http`, `https`, `ws` or `wss` URL as one of the first two.
+pub(crate) fn parse_url(url: &str) -> Result<Uri> {
+    let invalid = || misconfigured("the URL must be like https://example.com/api or wss://example.com/api");
+    let mut parts = url.trim().parse::<Uri>().map_err(|_| invalid())?.into_parts();
+    parts.scheme = Some(match parts.scheme.ok_or_else(invalid)?.as_str().to_ascii_lowercase().as_str() {
+        "http" | "ws" => http::uri::Scheme::HTTP,
+        "https" | "wss" => http::uri::Scheme::HTTPS,
+        _ => return Err(invalid()),
+    });
+    Uri::from_parts(parts).map_err(|_| invalid())
+}
+
+/// Opens TCP connections, with TLS for `https`.
+pub(crate) fn connector(options: &Options) -> Result<HttpsConnector<HttpConnector>> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    Ok((tcp, options.tls()?).into())
+}
+
+impl Web {
+    pub(crate) fn new(url: &str, options: &Options) -> Result<Self> {
+        let pool = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector(options)?);
+        Ok(Self { pool, base: parse_url(url)?, options: options.clone() })
+    }
+
+    /// A request for the base URL followed by `path`, with the client's token, headers and meta.
+    pub(crate) fn request(&self, method: Method, path: &str, body: Bytes) -> Result<Request<Full<Bytes>>> {
+        let mut request = Request::new(Full::new(body));
+        *request.headers_mut() = self.options.all_headers()?;
+        if method == Method::POST {
+            request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
+        *request.method_mut() = method;
+        *request.uri_mut() = if path.is_empty() { self.base.clone() } else { self.below(path)? };
+        Ok(request)
+    }
+
+    /// Sends a request. A session that the answer starts or ends changes the client's token.
+    pub(crate) async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
+        let response = self.pool.request(request).await.map_err(unreachable)?;
+        let cookies = response.headers().get_all(SET_COOKIE).iter();
+        let cookies = cookies.filter_map(|header| cookie::Cookie::parse(header.to_str().ok()?).ok());
+        if let Some(cookie) = cookies.filter(|cookie| cookie.name() == COOKIE).next_back() {
+            self.options.set_token(Some(cookie.value().to_owned()).filter(|token| !token.is_empty()));
+        }
+        Ok(response)
+    }
+
+    /// The body, if it is no larger than a message may be.
+    pub(crate) async fn read(&self, response: Response<Incoming>) -> Result<Bytes> {
+        let most = self.options.message_bytes;
+        match Limited::new(response.into_body(), most).collect().await {
+            Ok(body) => Ok(body.to_bytes()),
+            Err(error) if error.is::<LengthLimitError>() => Err(Error::too_large(most)),
+            Err(error) => Err(unreachable(error)),
+        }
+    }
+
+    /// The error in an answer that is not the expected one.
+    pub(crate) async fn refusal(&self, response: Response<Incoming>) -> Error {
+        #[derive(Deserialize)]
+        #[serde(untagged)]
+        enum Body {
+            Callback { error: Error },
+            Bare(Error),
+        }
+        let status = response.status();
+        let seconds = response.headers().get(RETRY_AFTER).and_then(|wait| wait.to_str().ok()?.parse::<u64>().ok());
+        match (serde_json::from_slice(&self.read(response).await.unwrap_or_default()), seconds) {
+            (Ok(Body::Callback { error } | Body::Bare(error)), _) => error,
+            // What follows are the answers of proxies.
+            (Err(_), Some(seconds)) if status == 429 => Error::new(429, "Too Many Requests")
+                .with_details(json!({ "retryAfterMs": seconds.saturating_mul(1000) })),
+            (Err(_), _) if matches!(status.as_u16(), 401 | 403 | 413 | 429) => {
+                Error::new(status.as_u16(), status.canonical_reason().unwrap_or_default())
+            }
+            (Err(_), _) => unreachable(format!("the answer is {status}, and not wRPC")),
+        }
+    }
+
+    fn below(&self, path: &str) -> Result<Uri> {
+        let query = self.base.query().map(|query| format!("?{query}")).unwrap_or_default();
+        let mut parts = self.base.clone().into_parts();
+        let target = format!("{}{path}{query}", self.base.path().trim_end_matches('/'));
+        parts.path_and_query = Some(target.try_into().map_err(misconfigured)?);
+        Uri::from_parts(parts).map_err(misconfigured)
+    }
+}
