@@ -7,6 +7,8 @@ mod dispatch;
 mod eager;
 pub mod limit;
 mod protocol;
+#[cfg(feature = "redis")]
+mod redis;
 mod replay;
 mod rooms;
 pub mod session;

@@ -6,8 +6,10 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
+    time::{Duration, Instant},
 };
+
+use parking_lot::Mutex;
 
 use super::{
     Charge, MemoryStore, OnStoreError, Outcome, Receipt, Store, StoreError, Verdict, Verdicts, refusals::Refusals,
@@ -21,12 +23,17 @@ pub(super) const DEADLINE: Duration = Duration::from_millis(500);
 /// The pause between attempts to reach a store that is down.
 const RETRY: Duration = Duration::from_millis(100);
 
+/// The least time between warnings: a store that can read but not write fails again after each recovery.
+const QUIET: Duration = Duration::from_secs(10);
+
 /// `store`, with a deadline and the failure rules unless it has them or needs none.
 ///
 /// Its `charge` fails only for a rule that says [`OnStoreError::Deny`].
 pub(crate) fn guarded(store: impl Store) -> Arc<dyn Store> {
     let any: &dyn Any = &store;
     let needs_none = any.is::<MemoryStore>();
+    #[cfg(feature = "redis")]
+    let needs_none = needs_none || any.is::<super::RedisStore>();
     if needs_none { Arc::new(store) } else { Arc::new(Failover::new(store, MemoryStore::new(), DEADLINE)) }
 }
 
@@ -40,11 +47,19 @@ struct Shared<S> {
     refusals: Refusals,
     deadline: Duration,
     down: AtomicBool,
+    warned: Mutex<Option<Instant>>,
 }
 
 impl<S: Store> Failover<S> {
     pub(super) fn new(remote: S, local: MemoryStore, deadline: Duration) -> Self {
-        Self(Arc::new(Shared { remote, local, refusals: Refusals::new(), deadline, down: AtomicBool::new(false) }))
+        Self(Arc::new(Shared {
+            remote,
+            local,
+            refusals: Refusals::new(),
+            deadline,
+            down: AtomicBool::new(false),
+            warned: Mutex::default(),
+        }))
     }
 
     pub(super) fn is_down(&self) -> bool {
@@ -63,8 +78,13 @@ impl<S: Store> Failover<S> {
         if let Err(error) = &answer {
             metrics::counter!("wrpc_limit_store_errors_total").increment(1);
             if !self.0.down.swap(true, Relaxed) {
-                tracing::warn!(%error, "each limit's `on_store_error` applies until the store answers again");
-                tokio::spawn(Recovery(Arc::downgrade(&self.0)).run(probe, now));
+                let mut warned = self.0.warned.lock();
+                let logged = warned.is_none_or(|at| at.elapsed() >= QUIET);
+                if logged {
+                    *warned = Some(Instant::now());
+                    tracing::warn!(%error, "each limit's `on_store_error` applies until the store answers again");
+                }
+                tokio::spawn(Recovery(Arc::downgrade(&self.0)).run(probe, now, logged));
             }
         }
         answer
@@ -167,12 +187,15 @@ impl<S> Clone for Failover<S> {
 struct Recovery<S>(Weak<Shared<S>>);
 
 impl<S: Store> Recovery<S> {
-    async fn run(self, probe: Charge, now: Duration) {
+    async fn run(self, probe: Charge, now: Duration, logged: bool) {
         loop {
             tokio::time::sleep(RETRY).await;
             let Some(shared) = self.0.upgrade() else { return };
             if within(shared.deadline, shared.remote.peek(&probe, now)).await.is_ok() {
-                return tracing::info!("the rate limit store answers again");
+                if logged {
+                    tracing::info!("the rate limit store answers again");
+                }
+                return;
             }
         }
     }

@@ -123,6 +123,7 @@ impl Key {
     }
 
     /// Who is counted, whatever the policy.
+    #[cfg(feature = "redis")]
     pub(super) fn subject(&self) -> (u32, u64) {
         (self.high, self.low)
     }

@@ -1,9 +1,12 @@
 //! Rate limits.
 
 mod algorithm;
+pub mod conformance;
 mod failover;
 mod key;
 mod memory;
+#[cfg(feature = "redis")]
+mod redis;
 mod refusals;
 mod rule;
 mod store;
@@ -12,5 +15,7 @@ mod store;
 pub(crate) use failover::guarded;
 pub use key::{Key, Keyspace, Part};
 pub use memory::MemoryStore;
+#[cfg(feature = "redis")]
+pub use redis::{RedisStore, RedisStoreBuilder};
 pub use rule::{Algorithm, OnStoreError, Penalty, Rule};
 pub use store::{Charge, Outcome, Receipt, Store, StoreError, Verdict, Verdicts};

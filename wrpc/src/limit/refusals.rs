@@ -51,12 +51,15 @@ impl Refusals {
             return None;
         }
         let waits: SmallVec<[_; 4]> = charges.iter().map(|charge| self.wait(charge, now)).collect();
-        let verdict = |(charge, wait): (&Charge, &Option<Duration>)| match *wait {
-            Some(wait) => Verdict::new(Outcome::Refused, &charge.rule, 0, micros(wait)),
-            None => Verdict { outcome: Outcome::Allowed, ..estimate(charge) },
-        };
-        let settled = charges.iter().zip(&waits).any(|(charge, wait)| !charge.shadow && wait.is_some());
-        settled.then(|| charges.iter().zip(&waits).map(verdict).collect())
+        if !charges.iter().zip(&waits).any(|(charge, wait)| !charge.shadow && wait.is_some()) {
+            return None;
+        }
+        let verdicts = charges.iter().zip(waits).map(|(charge, wait)| match wait {
+            Some(wait) => Some(Verdict::new(Outcome::Refused, &charge.rule, 0, micros(wait))),
+            // If this one may be refused as well, its wait may be the longest, and only the store knows it.
+            None => Some(estimate(charge)).filter(Verdict::is_allowed),
+        });
+        verdicts.collect()
     }
 
     /// To be taken before the store is asked, and given to [`remember`](Self::remember).
@@ -66,15 +69,15 @@ impl Refusals {
 
     pub(super) fn remember(&self, charges: &[Charge], versions: &[u32], verdicts: &[Verdict], at: Duration) {
         for ((charge, &version), verdict) in charges.iter().zip(versions).zip(verdicts) {
+            let &Charge { rule, cost, .. } = charge;
             let counter = charge.counter();
             // A counter that is named twice may have room for either charge alone.
             let alone = || charges.iter().filter(|other| other.counter() == counter).count() == 1;
-            if verdict.outcome == Outcome::Refused && charge.cost <= charge.rule.capacity() && alone() {
-                let mut place = self.place(charge);
-                if place.version == version {
-                    let (rule, cost, wait) = (charge.rule, charge.cost, verdict.wait);
-                    place.refusal = Some(Refusal { counter, rule, cost, at, wait });
-                }
+            let mut place = self.place(charge);
+            if verdict.receipt.is_some() {
+                place.refusal.take_if(|refusal| refusal.counter == counter);
+            } else if !verdict.is_allowed() && place.version == version && cost <= rule.capacity() && alone() {
+                place.refusal = Some(Refusal { counter, rule, cost, at, wait: verdict.wait });
             }
         }
     }

@@ -1,0 +1,154 @@
+//! The store that nodes share.
+
+mod job;
+mod pipeline;
+mod script;
+
+use std::{fmt, time::Duration};
+
+use self::{pipeline::Pipeline, script::Runner};
+use super::{
+    Charge, MemoryStore, Receipt, Store, StoreError, Verdict, Verdicts,
+    failover::{DEADLINE, Failover},
+};
+use crate::{
+    Eager,
+    redis::{Connection, Settings},
+};
+
+/// Counters in Redis, Valkey or Redis Cluster, shared by every node that connects. Clones share the connection.
+///
+/// Charges are atomic and go by Redis's clock. Concurrent calls share round trips, and a refused key is refused from
+/// memory for up to a second. While Redis is down or hung, each rule's [`OnStoreError`](super::OnStoreError) applies;
+/// the store reconnects by itself.
+///
+/// ```no_run
+/// # async fn run() -> Result<(), wrpc::limit::StoreError> {
+/// let store = wrpc::limit::RedisStore::connect("redis://127.0.0.1:6379").await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct RedisStore(Failover<Pipeline>);
+
+/// The settings of a [`RedisStore`].
+///
+/// ```no_run
+/// # async fn run() -> Result<(), wrpc::limit::StoreError> {
+/// use std::time::Duration;
+///
+/// let store = wrpc::limit::RedisStore::builder("rediss://:password@redis.internal:6380")
+///     .namespace("shop")
+///     .deadline(Duration::from_millis(100))
+///     .connect()
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct RedisStoreBuilder {
+    connection: Settings,
+    namespace: String,
+    fallback: Option<MemoryStore>,
+    router_clock: bool,
+}
+
+impl RedisStore {
+    /// Connects to a `redis://`, `rediss://` (TLS) or `unix://` URL. For a cluster, name any one of its nodes.
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, StoreError> {
+        Self::builder(url).connect().await
+    }
+
+    /// Starts on the settings of a store at `url`.
+    pub fn builder(url: impl AsRef<str>) -> RedisStoreBuilder {
+        RedisStoreBuilder {
+            connection: Settings { url: url.as_ref().to_owned(), timeout: DEADLINE, root_certificates: None },
+            namespace: "wrpc".to_owned(),
+            fallback: None,
+            router_clock: false,
+        }
+    }
+
+    /// Whether calls go to Redis: `false` from a failure until Redis answers again.
+    pub fn is_available(&self) -> bool {
+        !self.0.is_down()
+    }
+}
+
+impl RedisStoreBuilder {
+    /// Sets what every key begins with; `wrpc` by default. Applications on one Redis each need their own.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = namespace.into();
+        self
+    }
+
+    /// Sets how long a call waits for Redis; 500 ms by default.
+    pub fn deadline(mut self, deadline: Duration) -> Self {
+        self.connection.timeout = deadline;
+        self
+    }
+
+    /// Trusts the authorities in this PEM file's contents instead of the system's.
+    pub fn root_certificates(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.connection.root_certificates = Some(pem.into());
+        self
+    }
+
+    /// Sets the store that keeps count of what this node admits, and that limits while Redis is down.
+    pub fn fallback(mut self, store: MemoryStore) -> Self {
+        self.fallback = Some(store);
+        self
+    }
+
+    /// For tests: goes by the router's clock instead of Redis's, so that a [`Clock::manual`](crate::Clock::manual)
+    /// moves it. Every router on the namespace has to share that clock.
+    pub fn router_clock(mut self) -> Self {
+        self.router_clock = true;
+        self
+    }
+
+    /// Connects, and checks that Redis runs the limiter's script. The store lives on the current Tokio runtime.
+    pub async fn connect(self) -> Result<RedisStore, StoreError> {
+        let deadline = self.connection.timeout;
+        if deadline.is_zero() {
+            return Err(StoreError::new("the deadline must be more than zero"));
+        }
+        if self.namespace.contains(['{', '}']) {
+            return Err(StoreError::new("a namespace cannot hold `{` or `}`, by which Redis Cluster places keys"));
+        }
+        let connection = Connection::open(&self.connection).await.map_err(StoreError::new)?;
+        let runner = Runner::new(connection, &self.namespace, deadline, self.router_clock);
+        runner.run(&[]).await?;
+        Ok(RedisStore(Failover::new(Pipeline::start(runner, deadline), self.fallback.unwrap_or_default(), deadline)))
+    }
+}
+
+impl Store for RedisStore {
+    fn charge(&self, charges: &[Charge], now: Duration) -> Eager<'_, Result<Verdicts, StoreError>> {
+        self.0.charge(charges, now)
+    }
+
+    fn peek(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<Verdict, StoreError>> {
+        self.0.peek(charge, now)
+    }
+
+    fn refund(&self, charge: &Charge, receipt: Receipt, now: Duration) -> Eager<'_, Result<(), StoreError>> {
+        self.0.refund(charge, receipt, now)
+    }
+
+    fn reset(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<(), StoreError>> {
+        self.0.reset(charge, now)
+    }
+}
+
+impl fmt::Debug for RedisStore {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisStore").field("is_available", &self.is_available()).finish_non_exhaustive()
+    }
+}
+
+/// Leaves out the URL, which may hold a password.
+impl fmt::Debug for RedisStoreBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisStoreBuilder").field("namespace", &self.namespace).finish_non_exhaustive()
+    }
+}
