@@ -19,3 +19,9 @@ pub use memory::MemoryStore;
 pub use redis::{RedisStore, RedisStoreBuilder};
 pub use rule::{Algorithm, OnStoreError, Penalty, Rule};
 pub use store::{Charge, Outcome, Receipt, Store, StoreError, Verdict, Verdicts};
+
+// Policies read a call's context, so they live in `dispatch`. Users find them here, beside the stores.
+pub use crate::dispatch::limits::{
+    ArgValues, Count, Decision, Header, HeaderStyle, Headers, KeyBy, KeyValue, Limit, Limiter, LimiterBuilder,
+    Override, Policy, Quota, Refusal, Resolver, Resolves, SetupError, Subject, resolve,
+};

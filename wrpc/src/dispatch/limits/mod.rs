@@ -1,61 +1,33 @@
-//! Rate limits, from a call to a store.
-#![allow(missing_docs, clippy::all)]
+//! What lies between a call and a store: policies, their keys and stages, and the answers that callers get.
+//!
+//! A [`Policy`] is enrolled under its name, stacked with others into a [`Plan`] for each member, and charged
+//! stage by stage.
 
-use super::{Context, Descriptor, UnitDescriptor};
-use crate::{Clock, Eager, Error, Result};
+mod args;
+mod builder;
+mod decision;
+mod headers;
+mod key;
+mod limit;
+mod limiter;
+mod plan;
+mod policy;
+mod recent;
+mod registry;
+mod resolve;
+mod stack;
+mod stores;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Policy;
-#[derive(Debug, Default)]
-pub struct ArgValues;
-#[derive(Clone, Debug)]
-pub struct Limiter;
-#[derive(Default)]
-pub(crate) struct Settings;
-#[derive(Default)]
-pub(crate) struct Ledger;
-#[derive(Default)]
-pub(crate) struct Report;
-pub(crate) struct Plan;
-#[derive(Clone, Copy)]
-pub(crate) enum Stage {
-    Caller,
-    Session,
-    Args,
-}
-
-impl ArgValues {
-    pub const fn new() -> Self {
-        Self
-    }
-}
-
-impl Settings {
-    pub(crate) fn build(
-        self,
-        _: &Clock,
-        members: &[(&'static UnitDescriptor, &'static Descriptor)],
-    ) -> Result<(Limiter, Vec<Plan>), Vec<String>> {
-        Ok((Limiter, members.iter().map(|_| Plan).collect()))
-    }
-}
-
-impl Limiter {
-    pub(crate) fn not_found(&self) -> &Plan {
-        &Plan
-    }
-    pub(crate) fn connect(&self) -> &Plan {
-        &Plan
-    }
-    pub(crate) fn write_headers(&self, _: &Report, _: &mut http::HeaderMap) {}
-}
-
-impl Plan {
-    pub(crate) fn has(&self, _: Stage) -> bool {
-        false
-    }
-    pub(crate) fn charge<'a>(&'a self, _: Stage, _: &'a Context, _: &'a ArgValues) -> Eager<'a, Result<()>> {
-        Eager::now(Ok(()))
-    }
-    pub(crate) fn settle(&self, _: &Context, _: Result<(), &Error>) {}
-}
+pub use args::{ArgValues, KeyValue};
+pub use builder::LimiterBuilder;
+pub use decision::Decision;
+pub(crate) use headers::Report;
+pub use headers::{Header, HeaderStyle, Headers};
+pub use limit::{Limit, Subject};
+pub use limiter::{Limiter, SetupError};
+pub(crate) use plan::{Ledger, Plan, Stage};
+pub use policy::{Count, KeyBy, Policy, Quota};
+pub use recent::Refusal;
+pub use registry::Override;
+pub use resolve::{Resolver, Resolves, resolve};
+pub(crate) use stack::Settings;

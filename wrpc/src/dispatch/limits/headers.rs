@@ -1,0 +1,212 @@
+//! What an HTTP answer's headers say about the limits that its calls met.
+
+use std::{cmp::Reverse, fmt::Write, sync::Arc};
+
+use http::{HeaderMap, HeaderName, HeaderValue, header::RETRY_AFTER};
+use parking_lot::Mutex;
+use smallvec::SmallVec;
+
+use super::{decision::whole_seconds, registry::Family};
+use crate::limit::{Charge, Verdict};
+
+/// Which rate limit headers HTTP answers carry.
+///
+/// ```
+/// use wrpc::limit::{Header, HeaderStyle, Headers, Limiter};
+///
+/// let headers = Headers::new(HeaderStyle::Draft).when_allowed([Header::Remaining]);
+/// let limiter = Limiter::builder().headers(headers).build()?;
+/// # Ok::<_, wrpc::limit::SetupError>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Headers {
+    style: HeaderStyle,
+    allowed: Switches,
+    refused: Switches,
+}
+
+/// The ways to spell the headers. A refusal has `retry-after` in all of them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum HeaderStyle {
+    /// `x-ratelimit-limit`, `x-ratelimit-remaining` and `x-ratelimit-reset`, for the tightest limit.
+    #[default]
+    XRateLimit,
+    /// The same without `x-`, as in early IETF drafts.
+    Draft,
+    /// `ratelimit-policy: "login";q=5;w=60` and `ratelimit: "login";r=3;t=45`, with an item for each limit.
+    Ietf,
+}
+
+/// One thing that the headers tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Header {
+    /// The limit. In the IETF style, the header `ratelimit-policy`.
+    Limit,
+    /// What is left. In the IETF style, the header `ratelimit`.
+    Remaining,
+    /// The seconds until quota comes back. In the IETF style, the `t` of `ratelimit`.
+    Reset,
+    /// `retry-after`, which only refusals have.
+    RetryAfter,
+}
+
+/// Indexed by [`Header`].
+type Switches = [bool; 4];
+
+impl Headers {
+    /// Every header of this style.
+    pub const fn new(style: HeaderStyle) -> Self {
+        Self { style, allowed: [true; 4], refused: [true; 4] }
+    }
+
+    /// Sends only these with calls that were allowed.
+    pub fn when_allowed(self, headers: impl IntoIterator<Item = Header>) -> Self {
+        Self { allowed: switches(headers), ..self }
+    }
+
+    /// Sends only these with refusals.
+    pub fn when_refused(self, headers: impl IntoIterator<Item = Header>) -> Self {
+        Self { refused: switches(headers), ..self }
+    }
+
+    pub(super) fn write(&self, report: &Report, headers: &mut HeaderMap) {
+        let mut readings = report.0.lock();
+        readings.sort_by_key(|reading| Reverse(reading.tightness()));
+        let Some(tightest) = readings.first() else { return };
+        let on = if tightest.refused { self.refused } else { self.allowed };
+        match self.style {
+            HeaderStyle::XRateLimit => write_tightest(tightest, &X_RATELIMIT, on, headers),
+            HeaderStyle::Draft => write_tightest(tightest, &DRAFT, on, headers),
+            HeaderStyle::Ietf => write_lists(&readings, on, headers),
+        }
+        if tightest.refused && on[Header::RetryAfter as usize] {
+            headers.insert(RETRY_AFTER, tightest.reset.into());
+        }
+    }
+}
+
+impl Default for Headers {
+    fn default() -> Self {
+        Self::new(HeaderStyle::default())
+    }
+}
+
+impl From<HeaderStyle> for Headers {
+    fn from(style: HeaderStyle) -> Self {
+        Self::new(style)
+    }
+}
+
+fn switches(headers: impl IntoIterator<Item = Header>) -> Switches {
+    let mut switches = [false; 4];
+    headers.into_iter().for_each(|header| switches[header as usize] = true);
+    switches
+}
+
+static X_RATELIMIT: [HeaderName; 3] = [
+    HeaderName::from_static("x-ratelimit-limit"),
+    HeaderName::from_static("x-ratelimit-remaining"),
+    HeaderName::from_static("x-ratelimit-reset"),
+];
+
+static DRAFT: [HeaderName; 3] = [
+    HeaderName::from_static("ratelimit-limit"),
+    HeaderName::from_static("ratelimit-remaining"),
+    HeaderName::from_static("ratelimit-reset"),
+];
+
+fn write_tightest(reading: &Reading, names: &[HeaderName; 3], on: Switches, headers: &mut HeaderMap) {
+    // Behind a layer, a limit further in may have written these already. It stays unless it has more left.
+    if !reading.refused && names.iter().any(|name| headers.contains_key(name)) {
+        let left = headers.get(&names[Header::Remaining as usize]).and_then(|left| left.to_str().ok()?.parse().ok());
+        if left.is_none_or(|left: u32| left <= reading.remaining) {
+            return;
+        }
+    }
+    let values = [reading.limit.into(), reading.remaining.into(), reading.reset];
+    for ((name, value), _) in names.iter().zip(values).zip(on).filter(|(_, on)| *on) {
+        headers.insert(name.clone(), value.into());
+    }
+}
+
+fn write_lists(readings: &[Reading], on: Switches, headers: &mut HeaderMap) {
+    let mut append = |name, parameters: &dyn Fn(&Reading) -> String| {
+        let item = |reading: &Reading| quoted(&reading.family.name) + &parameters(reading);
+        let list = readings.iter().map(item).collect::<Vec<_>>().join(", ");
+        headers.append(HeaderName::from_static(name), HeaderValue::try_from(list).expect("lists are printable ASCII"));
+    };
+    if on[Header::Limit as usize] {
+        append("ratelimit-policy", &|reading| format!(";q={};w={}", reading.limit, reading.window));
+    }
+    if on[Header::Remaining as usize] {
+        append("ratelimit", &|reading| match on[Header::Reset as usize] {
+            true => format!(";r={};t={}", reading.remaining, reading.reset),
+            false => format!(";r={}", reading.remaining),
+        });
+    }
+}
+
+/// A string of RFC 9651, which is ASCII. A name taken from a member need not be.
+fn quoted(name: &str) -> String {
+    let mut quoted = String::from('"');
+    for byte in name.bytes() {
+        match byte {
+            b'"' | b'\\' => quoted.extend(['\\', byte.into()]),
+            b' '..=b'~' => quoted.push(byte.into()),
+            _ => write!(quoted, "%{byte:02X}").expect("a string takes any text"),
+        }
+    }
+    quoted + "\""
+}
+
+/// The tightest reading of each limit that a request's calls have met.
+#[derive(Debug, Default)]
+pub(crate) struct Report(Mutex<SmallVec<[Reading; 2]>>);
+
+#[derive(Debug)]
+struct Reading {
+    family: Arc<Family>,
+    refused: bool,
+    limit: u32,
+    remaining: u32,
+    /// In seconds, like `window`.
+    reset: u64,
+    window: u64,
+}
+
+impl Reading {
+    fn tightness(&self) -> impl Ord + use<> {
+        (self.refused, Reverse(self.remaining), self.reset)
+    }
+}
+
+impl Report {
+    pub(super) fn note(&self, family: &Arc<Family>, charge: &Charge, verdict: &Verdict) {
+        if charge.shadow {
+            return;
+        }
+        let reading = Reading {
+            family: Arc::clone(family),
+            refused: !verdict.is_allowed(),
+            limit: verdict.limit,
+            remaining: verdict.remaining,
+            reset: whole_seconds(verdict.wait),
+            window: whole_seconds(charge.rule.window()),
+        };
+        let mut readings = self.0.lock();
+        match readings.iter_mut().find(|known| Arc::ptr_eq(&known.family, family)) {
+            Some(known) if reading.tightness() > known.tightness() => *known = reading,
+            Some(_) => {}
+            None => readings.push(reading),
+        }
+    }
+
+    pub(super) fn note_refund(&self, family: &Arc<Family>, charge: &Charge) {
+        let mut readings = self.0.lock();
+        if let Some(known) = readings.iter_mut().find(|known| Arc::ptr_eq(&known.family, family) && !known.refused) {
+            known.remaining = known.remaining.saturating_add(charge.cost).min(charge.rule.capacity());
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The limiter that a router, its layers and the application's own code share.
+
+use std::{fmt, ops::Deref, sync::Arc, time::Duration};
+
+use http::HeaderMap;
+
+use super::{
+    Decision, Headers, LimiterBuilder, Plan, Policy, Report,
+    key::{Addresses, Facts},
+    plan::Rung,
+    recent::Recent,
+    registry::{Family, Registry},
+    stores::Stores,
+};
+use crate::{
+    Clock, Context, Error,
+    limit::{Charge, Outcome, Verdict},
+};
+
+/// A store, the policies that count in it, and the settings that they share. It is cheap to clone.
+///
+/// Every router has one, [`Router::limiter`](crate::Router::limiter). A program without a router builds its own.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use std::{net::IpAddr, time::Duration};
+/// use wrpc::limit::{Limiter, Policy};
+///
+/// let limiter = Limiter::builder().build()?;
+/// let export = limiter.limit(Policy::new(1, Duration::from_secs(60)).name("export"))?;
+/// let caller: IpAddr = "192.0.2.7".parse()?;
+///
+/// assert!(export.check(caller).await?.is_allowed());
+/// assert!(!export.check(caller).await?.is_allowed());
+///
+/// limiter.recent_refusals()[0].reset().await?;
+/// assert!(export.check(caller).await?.is_allowed());
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct Limiter(pub(super) Arc<Shared>);
+
+pub(super) struct Shared {
+    pub(super) core: Arc<Core>,
+    pub(super) not_found: Plan,
+    pub(super) connect: Plan,
+}
+
+/// What every plan needs.
+pub(super) struct Core {
+    pub(super) clock: Clock,
+    pub(super) stores: Stores,
+    pub(super) addresses: Addresses,
+    pub(super) headers: Headers,
+    pub(super) callbacks: Callbacks,
+    pub(super) registry: Registry,
+    pub(super) recent: Recent,
+}
+
+type Callback<T = ()> = Box<dyn Fn(&Context, &Decision) -> T + Send + Sync>;
+
+#[derive(Default)]
+pub(super) struct Callbacks {
+    pub(super) allowed: Vec<Callback>,
+    pub(super) refused: Vec<Callback>,
+    pub(super) banned: Vec<Callback>,
+    pub(super) refusal: Option<Callback<Error>>,
+}
+
+/// Policies or settings that cannot work. The message names every mistake.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{}", .0.join("\n"))]
+pub struct SetupError(pub(crate) Vec<String>);
+
+impl Limiter {
+    /// Starts a limiter that belongs to no router.
+    pub fn builder() -> LimiterBuilder {
+        LimiterBuilder::default()
+    }
+
+    /// The limits on unknown methods, unknown routes and malformed packets.
+    pub(crate) fn not_found(&self) -> &Plan {
+        &self.0.not_found
+    }
+
+    /// The limits on opening a connection.
+    pub(crate) fn connect(&self) -> &Plan {
+        &self.0.connect
+    }
+
+    /// A plan of these policies alone, for requests that are not calls. Unnamed ones are named after `stem`, and
+    /// without a stem they are mistakes.
+    pub(crate) fn plan(&self, policies: &[Policy], stem: Option<&str>, place: &str) -> Result<Plan, SetupError> {
+        let mut mistakes = Vec::new();
+        for policy in policies {
+            if stem.is_none() && policy.name.is_none() {
+                mistakes.push(nameless(policy));
+            }
+            mistakes.extend(without_arguments(policy, place));
+        }
+        if mistakes.is_empty() {
+            let limits = self.0.registry.enroll_all(policies, stem.unwrap_or_default(), place, &mut mistakes);
+            if mistakes.is_empty() {
+                return Ok(Plan::new(&self.0.core, limits.iter().map(Rung::new)));
+            }
+        }
+        Err(SetupError(mistakes))
+    }
+
+    pub(crate) fn write_headers(&self, report: &Report, headers: &mut HeaderMap) {
+        self.0.headers.write(report, headers);
+    }
+}
+
+pub(super) fn nameless(policy: &Policy) -> String {
+    format!("the limit of {policy} needs a `name`, which tells its bucket from the others in the store")
+}
+
+pub(super) fn without_arguments(policy: &Policy, place: &str) -> Option<String> {
+    policy
+        .reads_arguments()
+        .then(|| format!("the limit of {policy} ({place}) reads arguments, and there are none here"))
+}
+
+impl fmt::Debug for Limiter {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Limiter").finish_non_exhaustive()
+    }
+}
+
+impl Deref for Shared {
+    type Target = Core;
+
+    fn deref(&self) -> &Core {
+        &self.core
+    }
+}
+
+impl Core {
+    /// Tells metrics, headers and callbacks of a charge that was taken.
+    #[inline]
+    pub(super) fn announce_allowed(&self, family: &Arc<Family>, charge: &Charge, verdict: &Verdict, cx: &Context) {
+        family.count(Outcome::Allowed);
+        if let Some(report) = cx.report() {
+            report.note(family, charge, verdict);
+        }
+        if !self.callbacks.allowed.is_empty() {
+            let verdict = Verdict { receipt: None, ..*verdict };
+            self.callbacks.run(cx, &Decision { family: Arc::clone(family), charge: *charge, verdict });
+        }
+    }
+
+    /// Tells metrics, the log, the list of refusals and callbacks of a charge that did not fit.
+    pub(super) fn announce_refused(&self, decision: &Decision, on_node: bool, facts: &Facts<'_>, now: Duration) {
+        decision.family.count(decision.outcome());
+        self.recent.note(decision, on_node, facts, now);
+        if let Some(cx) = facts.cx {
+            self.callbacks.run(cx, decision);
+        }
+    }
+
+    pub(super) fn refusal(&self, cx: Option<&Context>, decision: &Decision) -> Error {
+        match self.callbacks.refusal.as_ref().zip(cx) {
+            Some((refusal, cx)) => refusal(cx, decision),
+            None => decision.to_error(),
+        }
+    }
+}
+
+impl Callbacks {
+    pub(super) fn any(&self) -> bool {
+        self.refusal.is_some() || [&self.allowed, &self.refused, &self.banned].iter().any(|list| !list.is_empty())
+    }
+
+    pub(super) fn run(&self, cx: &Context, decision: &Decision) {
+        let lists: &[&[Callback]] = match decision.outcome() {
+            Outcome::Allowed => &[&self.allowed],
+            Outcome::Refused => &[&self.refused],
+            Outcome::Banned => &[&self.refused, &self.banned],
+        };
+        lists.iter().copied().flatten().for_each(|callback| callback(cx, decision));
+    }
+}

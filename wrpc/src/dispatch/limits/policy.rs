@@ -1,0 +1,412 @@
+//! A limit as it is declared: its numbers, whom it counts, and which calls.
+
+use std::{fmt, mem::discriminant, slice, time::Duration};
+
+use super::{KeyValue, Resolver, Stage};
+use crate::{
+    Error,
+    limit::{Algorithm, OnStoreError, Penalty, Rule},
+};
+
+const MAX_KEYS: usize = 8;
+
+/// A rate limit: what `rate_limit(..)` declares, with a method for each of its options.
+///
+/// A policy is a description and holds no counters. Policies with the same [name](Self::name) share their buckets.
+///
+/// ```
+/// use std::time::Duration;
+/// use wrpc::limit::{KeyBy, Policy};
+///
+/// const SEARCH: Policy =
+///     Policy::new(10, Duration::from_secs(1)).name("search").key(KeyBy::User).token_bucket().burst(50);
+///
+/// assert_eq!(SEARCH.to_string(), "10 per 1s by user, in bursts of 50");
+/// assert!(SEARCH.cost(51).mistake().is_some());
+/// ```
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Policy {
+    pub(super) rule: Rule,
+    pub(super) name: Option<&'static str>,
+    keys: [KeyBy; MAX_KEYS],
+    /// How many keys were given, which in a mistaken policy is more than `keys` holds.
+    key_count: usize,
+    pub(super) cost: Cost,
+    pub(super) limit_with: Option<Resolver<Option<Quota>>>,
+    pub(super) exempt: Option<Resolver<bool>>,
+    pub(super) count: Count,
+    pub(super) shadow: bool,
+}
+
+/// What a policy tells callers apart by.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum KeyBy {
+    /// The client's address or, on a transport that has none, the caller's name.
+    Ip,
+    /// The connection, counted in this node's memory. Where each request stands alone, the address.
+    Connection,
+    /// The value of this header, or the address if it is absent.
+    Header(&'static str),
+    /// The verified user, or the address if there is none.
+    User,
+    /// The verified session, or the address if there is none.
+    Session,
+    /// What a function of the context gives, or the address if it gives `None`. See [`resolve`](super::resolve).
+    With(Resolver<Option<KeyValue>>),
+    /// The argument of this name.
+    Arg(&'static str),
+    /// Nothing: everyone shares one bucket.
+    Global,
+}
+
+/// Which calls stay counted. Every call is charged before it runs; the others are given back when they end.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub enum Count {
+    /// All of them.
+    #[default]
+    All,
+    /// Those that fail or are cancelled.
+    Failures,
+    /// Those that are cancelled, and those for whose outcome the function returns `true`.
+    When(fn(Result<(), &Error>) -> bool),
+}
+
+/// One caller's limit and window, as a [`limit_with`](Policy::limit_with) function gives them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Quota {
+    limit: u32,
+    window: Duration,
+    burst: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Cost {
+    Fixed(u32),
+    From(&'static str),
+}
+
+impl Policy {
+    /// At most `limit` calls from one address in any `window`.
+    pub const fn new(limit: u32, window: Duration) -> Self {
+        Self {
+            rule: Rule::new(limit, window),
+            name: None,
+            keys: [KeyBy::Ip; MAX_KEYS],
+            key_count: 0,
+            cost: Cost::Fixed(1),
+            limit_with: None,
+            exempt: None,
+            count: Count::All,
+            shadow: false,
+        }
+    }
+
+    /// Names the bucket in answers, metrics, configuration and the store. By default it is named after its place.
+    pub const fn name(self, name: &'static str) -> Self {
+        Self { name: Some(name), ..self }
+    }
+
+    /// Counts by `key` instead of the address. Call it again to count by a combination.
+    pub const fn key(mut self, key: KeyBy) -> Self {
+        if self.key_count < MAX_KEYS {
+            self.keys[self.key_count] = key;
+        }
+        self.key_count += 1;
+        self
+    }
+
+    /// Uses [`Algorithm::Sliding`], the default.
+    pub const fn sliding(self) -> Self {
+        Self { rule: self.rule.with_algorithm(Algorithm::Sliding), ..self }
+    }
+
+    /// Uses [`Algorithm::Fixed`].
+    pub const fn fixed(self) -> Self {
+        Self { rule: self.rule.with_algorithm(Algorithm::Fixed), ..self }
+    }
+
+    /// Uses [`Algorithm::TokenBucket`].
+    pub const fn token_bucket(self) -> Self {
+        Self { rule: self.rule.with_algorithm(Algorithm::TokenBucket), ..self }
+    }
+
+    /// Sets how much a token bucket holds; by default, the limit.
+    pub const fn burst(self, burst: u32) -> Self {
+        Self { rule: self.rule.with_burst(burst), ..self }
+    }
+
+    /// Sets what one call uses up; by default, 1.
+    pub const fn cost(self, cost: u32) -> Self {
+        Self { cost: Cost::Fixed(cost), ..self }
+    }
+
+    /// Takes the cost that generated code hands over under this label.
+    #[doc(hidden)]
+    pub const fn cost_from(self, label: &'static str) -> Self {
+        Self { cost: Cost::From(label), ..self }
+    }
+
+    /// Asks a function for each caller's [`Quota`]; where it gives `None`, the policy's own numbers hold. If it fails,
+    /// so does the call. See [`resolve`](super::resolve).
+    pub const fn limit_with(self, quota: Resolver<Option<Quota>>) -> Self {
+        Self { limit_with: Some(quota), ..self }
+    }
+
+    /// Leaves out the calls for which a function gives `true`. See [`resolve`](super::resolve).
+    pub const fn exempt(self, exempt: Resolver<bool>) -> Self {
+        Self { exempt: Some(exempt), ..self }
+    }
+
+    /// Sets which calls stay counted.
+    pub const fn count(self, count: Count) -> Self {
+        Self { count, ..self }
+    }
+
+    /// Sets what happens while a remote store does not answer.
+    pub const fn on_store_error(self, action: OnStoreError) -> Self {
+        Self { rule: self.rule.with_on_store_error(action), ..self }
+    }
+
+    /// Answers 403 to a caller who has been refused this many times in a window; with 0, from the first refusal.
+    pub const fn ban(self, after: u32) -> Self {
+        Self { rule: self.rule.with_ban(after), ..self }
+    }
+
+    /// Sets how long a ban lasts; by default, until the window ends.
+    pub const fn ban_for(self, duration: Duration) -> Self {
+        Self { rule: self.rule.with_ban_for(duration), ..self }
+    }
+
+    /// Makes refusals lengthen the wait.
+    pub const fn penalty(self, penalty: Penalty) -> Self {
+        Self { rule: self.rule.with_penalty(penalty), ..self }
+    }
+
+    /// Counts, and reports to metrics, callbacks and the list of refusals, but refuses nothing and writes no headers.
+    pub const fn shadow(self) -> Self {
+        Self { shadow: true, ..self }
+    }
+
+    /// The numbers.
+    pub const fn rule(&self) -> Rule {
+        self.rule
+    }
+
+    /// What it counts by.
+    #[inline]
+    pub const fn keys(&self) -> &[KeyBy] {
+        match self.key_count {
+            0 => &[KeyBy::Ip],
+            count @ ..MAX_KEYS => self.keys.split_at(count).0,
+            _ => &self.keys,
+        }
+    }
+
+    /// What is wrong with the policy and how to mend it, if anything is. Whatever takes a policy checks this.
+    pub const fn mistake(&self) -> Option<&'static str> {
+        if let Err(mistake) = self.rule.validate() {
+            return Some(mistake);
+        }
+        match self.cost {
+            Cost::Fixed(0) => return Some("`cost` must be at least 1; to leave calls uncounted, use `exempt`"),
+            Cost::Fixed(cost) if cost > self.rule.capacity() => {
+                return Some("`cost` is above the limit (or a token bucket's `burst`), so no call could ever pass");
+            }
+            _ => {}
+        }
+        if matches!(self.name, Some(name) if !is_name(name)) {
+            return Some("`name` must be 1 to 128 printable ASCII characters, because it goes into headers");
+        }
+        if self.key_count > MAX_KEYS {
+            return Some("a limit combines at most 8 keys");
+        }
+        let mut keys = self.keys();
+        while let [key, rest @ ..] = keys {
+            match key {
+                KeyBy::Header(name) if !is_header_name(name) => {
+                    return Some("a `header(..)` key takes the name of a header, as in `header(\"x-api-key\")`");
+                }
+                KeyBy::Global if self.key_count > 1 => {
+                    return Some("the \"global\" key counts everyone together, so it cannot be combined with others");
+                }
+                _ => keys = rest,
+            }
+        }
+        None
+    }
+
+    /// What is wrong with this policy on a member that anyone may call.
+    #[doc(hidden)]
+    pub const fn mistake_if_public(&self) -> Option<&'static str> {
+        if self.counts_by_session() {
+            return Some(
+                "a public member has callers with no user or session to count by: use `key = \"ip\"`, \
+                 `key = with(..)`, or `access = \"session\"`",
+            );
+        }
+        None
+    }
+
+    /// What is wrong with these limits, taken together, on a member that anyone may call.
+    #[doc(hidden)]
+    pub const fn mistake_in_public_stack(unit: &[Self], member: &[Self]) -> Option<&'static str> {
+        let (mut index, mut evadable) = (0, false);
+        while index < unit.len() + member.len() {
+            let policy = if index < unit.len() { &unit[index] } else { &member[index - unit.len()] };
+            match (policy.shadow, policy.has_only_keys_that_callers_pick()) {
+                (true, _) => {}
+                (false, true) => evadable = true,
+                (false, false) => return None,
+            }
+            index += 1;
+        }
+        if evadable {
+            return Some(
+                "this public member is limited only by keys that its caller picks, so each new value is a new quota: \
+                 add a `rate_limit(..)` with the default key, \"ip\"",
+            );
+        }
+        None
+    }
+
+    const fn has_only_keys_that_callers_pick(&self) -> bool {
+        let mut keys = self.keys();
+        while let [KeyBy::Header(_) | KeyBy::Arg(_), rest @ ..] = keys {
+            keys = rest;
+        }
+        keys.is_empty()
+    }
+
+    pub(crate) const fn counts_by_session(&self) -> bool {
+        let mut keys = self.keys();
+        while let [key, rest @ ..] = keys {
+            if matches!(key, KeyBy::User | KeyBy::Session) {
+                return true;
+            }
+            keys = rest;
+        }
+        false
+    }
+
+    pub(super) fn counts_by_connection(&self) -> bool {
+        self.keys().iter().any(|key| matches!(key, KeyBy::Connection))
+    }
+
+    pub(super) fn reads_arguments(&self) -> bool {
+        matches!(self.cost, Cost::From(_)) || self.keys().iter().any(|key| matches!(key, KeyBy::Arg(_)))
+    }
+
+    /// Whether a charge has to ask any of the application's functions first.
+    pub(super) fn has_functions(&self) -> bool {
+        self.exempt.is_some()
+            || self.limit_with.is_some()
+            || self.keys().iter().any(|key| matches!(key, KeyBy::With(_)))
+    }
+
+    /// The earliest stage at which all that the policy needs is known. A function may read the session.
+    pub(super) fn stage(&self) -> Stage {
+        if self.reads_arguments() || matches!(self.keys(), [KeyBy::Global]) {
+            Stage::Args
+        } else if self.has_functions() || self.counts_by_session() {
+            Stage::Session
+        } else {
+            Stage::Caller
+        }
+    }
+
+    /// Whether the two can use one bucket. They may still differ in which calls they count, and at what cost.
+    pub(super) fn agrees_with(&self, other: &Self) -> bool {
+        let kinds = self.keys().iter().map(discriminant);
+        self.rule == other.rule && self.shadow == other.shadow && kinds.eq(other.keys().iter().map(discriminant))
+    }
+
+    /// The same numbers by address, with nothing that needs a session.
+    pub(super) fn by_address(&self) -> Self {
+        Self { key_count: 0, limit_with: None, exempt: None, count: Count::All, ..*self }
+    }
+}
+
+/// Lets one policy stand where several may.
+impl AsRef<[Self]> for Policy {
+    fn as_ref(&self) -> &[Self] {
+        slice::from_ref(self)
+    }
+}
+
+/// A summary for people: `5 per 1m by ip`.
+impl fmt::Display for Policy {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} per {}", self.rule.limit(), humantime::format_duration(self.rule.window()))?;
+        for (index, key) in self.keys().iter().enumerate() {
+            f.write_str(if index == 0 { " by " } else { " and " })?;
+            match key {
+                KeyBy::Ip => f.write_str("ip"),
+                KeyBy::Connection => f.write_str("connection"),
+                KeyBy::Header(name) => write!(f, "header({name})"),
+                KeyBy::User => f.write_str("user"),
+                KeyBy::Session => f.write_str("session"),
+                KeyBy::With(_) => f.write_str("a function"),
+                KeyBy::Arg(name) => write!(f, "arg({name})"),
+                KeyBy::Global => f.write_str("everyone together"),
+            }?;
+        }
+        match self.rule.algorithm() {
+            Algorithm::Sliding => {}
+            Algorithm::Fixed => f.write_str(", in fixed windows")?,
+            Algorithm::TokenBucket => write!(f, ", in bursts of {}", self.rule.capacity())?,
+        }
+        if self.shadow { f.write_str(" (shadow)") } else { Ok(()) }
+    }
+}
+
+impl Count {
+    pub(super) fn counts(self, outcome: Result<(), &Error>) -> bool {
+        match self {
+            Self::All => true,
+            Self::Failures => outcome.is_err(),
+            Self::When(counts) => counts(outcome),
+        }
+    }
+}
+
+impl Quota {
+    /// At most `limit` in a `window`. A limit of 0 refuses every call.
+    pub const fn new(limit: u32, window: Duration) -> Self {
+        Self { limit, window, burst: None }
+    }
+
+    /// Replaces a token bucket's `burst` too.
+    #[must_use]
+    pub const fn burst(self, burst: u32) -> Self {
+        Self { burst: Some(burst), ..self }
+    }
+
+    pub(super) fn apply(self, rule: Rule) -> Rule {
+        let rule = rule.with_limit(self.limit).with_window(self.window);
+        self.burst.map_or(rule, |burst| rule.with_burst(burst))
+    }
+}
+
+const fn is_name(name: &str) -> bool {
+    let mut bytes = name.as_bytes();
+    while let [b' '..=b'~', rest @ ..] = bytes {
+        bytes = rest;
+    }
+    bytes.is_empty() && matches!(name.len(), 1..=128)
+}
+
+/// A token of RFC 9110. `HeaderName` checks the same, but in a `const` it can only panic.
+const fn is_header_name(name: &str) -> bool {
+    let mut bytes = name.as_bytes();
+    while let [
+        b'!' | b'#'..=b'\'' | b'*' | b'+' | b'-' | b'.' | b'0'..=b'9' | b'A'..=b'Z' | b'^'..=b'z' | b'|' | b'~',
+        rest @ ..,
+    ] = bytes
+    {
+        bytes = rest;
+    }
+    bytes.is_empty() && !name.is_empty()
+}

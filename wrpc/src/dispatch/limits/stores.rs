@@ -1,0 +1,92 @@
+//! Sends each charge to the store that counts it.
+
+use std::{any::Any, sync::Arc, time::Duration};
+
+use futures_util::FutureExt;
+use tokio::runtime::Handle;
+
+use crate::{
+    Eager, Error, Result,
+    limit::{Charge, MemoryStore, Receipt, Store, StoreError, Verdicts, guarded},
+};
+
+/// This node's memory, and the application's store if that is something else.
+#[derive(Default)]
+pub(super) struct Stores {
+    pub(super) node: MemoryStore,
+    shared: Option<Arc<dyn Store>>,
+}
+
+impl Stores {
+    pub(super) fn new(store: impl Store) -> Self {
+        match (&store as &dyn Any).downcast_ref::<MemoryStore>() {
+            Some(memory) => Self { node: memory.clone(), shared: None },
+            None => Self { node: MemoryStore::new(), shared: Some(guarded(store)) },
+        }
+    }
+
+    pub(super) fn is_shared(&self) -> bool {
+        self.shared.is_some()
+    }
+
+    pub(super) fn pick(&self, on_node: bool) -> &dyn Store {
+        self.shared.as_deref().filter(|_| !on_node).unwrap_or(&self.node)
+    }
+
+    /// Takes all charges or none; the first `on_node` of them are counted in this node's memory.
+    ///
+    /// If one of those refuses, the shared store is spared the question, and only they have verdicts.
+    pub(super) fn charge(&self, charges: &[Charge], on_node: usize, now: Duration) -> Eager<'_, Result<Verdicts>> {
+        let (local, remote) = charges.split_at(on_node);
+        let Some(shared) = self.shared.as_ref().filter(|_| !remote.is_empty()) else {
+            return Eager::now(Ok(self.node.charge_all(charges, now)));
+        };
+        let mut verdicts = if local.is_empty() { Verdicts::new() } else { self.node.charge_all(local, now) };
+        if is_refused(local, &verdicts) {
+            return Eager::now(Ok(verdicts));
+        }
+        let answer = match shared.charge(remote, now).try_now() {
+            Ok(answer) if local.is_empty() => return Eager::now(answer.map_err(|_| denied())),
+            Ok(answer) => Eager::now(answer),
+            Err(answer) => answer,
+        };
+        let charges = charges.to_vec();
+        Eager::later(async move {
+            let answer = answer.await;
+            if answer.as_ref().map_or(true, |answer| is_refused(&charges[on_node..], answer)) {
+                for (charge, verdict) in charges.iter().zip(&mut verdicts) {
+                    self.refund(charge, verdict.receipt.take(), true, now);
+                }
+            }
+            verdicts.extend(answer.map_err(|_| denied())?);
+            Ok(verdicts)
+        })
+    }
+
+    /// Gives a charge back without waiting. If that fails, the charge just stays until its window ends.
+    pub(super) fn refund(&self, &charge: &Charge, receipt: Option<Receipt>, on_node: bool, now: Duration) {
+        let Some(receipt) = receipt else { return };
+        let Some(shared) = self.shared.clone().filter(|_| !on_node) else {
+            return drop(self.node.refund(&charge, receipt, now).try_now());
+        };
+        let Ok(runtime) = Handle::try_current() else { return };
+        // The first poll happens here, so that the refund reaches the store ahead of the caller's next charge.
+        let mut refund = Box::pin(async move { drop(shared.refund(&charge, receipt, now).await) });
+        if refund.as_mut().now_or_never().is_none() {
+            runtime.spawn(refund);
+        }
+    }
+}
+
+pub(super) fn is_refused(charges: &[Charge], verdicts: &Verdicts) -> bool {
+    charges.iter().zip(verdicts).any(|(charge, verdict)| !charge.shadow && !verdict.is_allowed())
+}
+
+/// It has no cause, which would be logged with every call. The store's guard logs it once.
+fn denied() -> Error {
+    Error::refusal(503, "limit_store_unavailable", "The rate limit cannot be checked right now")
+}
+
+pub(super) fn unavailable(cause: StoreError) -> Error {
+    denied().with_cause(cause)
+}
