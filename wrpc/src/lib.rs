@@ -27,7 +27,7 @@ pub use session::{Identity, Session};
 
 /// What `#[unit]` records about a unit and its members.
 pub mod descriptor {
-    pub use crate::dispatch::{Access, Descriptor, Kind, Meta, Route, UnitDescriptor};
+    pub use crate::dispatch::{Access, Consumer, Descriptor, Kind, Meta, Route, UnitDescriptor};
 }
 
 #[doc(hidden)]

@@ -10,7 +10,7 @@ use std::{
 use http::{Extensions, HeaderName};
 
 use super::{
-    Bounds, Hooks, Introspection, Router, Target, Unit, UnitDescriptor,
+    Bounds, Hooks, Introspection, Kind, Router, Target, Unit, UnitDescriptor,
     entry::{AnyUnit, Entry, PLACEHOLDERS},
     limits,
     router::Shared,
@@ -149,8 +149,9 @@ impl RouterBuilder {
         entries[first..].iter_mut().zip(plans).for_each(|(entry, plan)| entry.plan = Some(plan));
 
         let (events, methods) = targets()
+            .filter(|(_, descriptor)| descriptor.kind() != Kind::Consumer)
             .map(|(target, descriptor)| (descriptor.method(), target))
-            .partition(|(_, target)| entries[target.0].descriptor.kind() == super::Kind::Event);
+            .partition(|(_, target)| entries[target.0].descriptor.kind() == Kind::Event);
         Ok(Router(Arc::new(Shared {
             entries,
             methods,

@@ -86,6 +86,7 @@ pub struct Descriptor {
     limits: &'static [Policy],
     limits_off: bool,
     route: Option<Route>,
+    consumer: Option<Consumer>,
     timeout: Option<Duration>,
     pub(super) queue: Option<QueueLimits>,
     pub(super) blocking: bool,
@@ -108,6 +109,7 @@ impl Descriptor {
             limits: &[],
             limits_off: false,
             route: None,
+            consumer: None,
             timeout: None,
             queue: None,
             blocking: false,
@@ -125,6 +127,7 @@ impl Descriptor {
         with_limits(limits: &'static [Policy]) limits = limits;
         with_limits_off() limits_off = true;
         with_route(route: Route) route = Some(route);
+        with_consumer(consumer: Consumer) consumer = Some(consumer);
         with_timeout(timeout: Duration) timeout = Some(timeout);
         with_queue(queue: QueueLimits) queue = Some(queue);
         with_blocking() blocking = true;
@@ -184,6 +187,11 @@ impl Descriptor {
         self.route
     }
 
+    /// The queue that a [`Kind::Consumer`] takes its messages from, and how.
+    pub const fn consumer(&self) -> Option<Consumer> {
+        self.consumer
+    }
+
     /// How long the handler may run.
     pub const fn timeout(&self) -> Option<Duration> {
         self.timeout
@@ -205,6 +213,8 @@ pub enum Kind {
     Subscription,
     /// A message with no answer.
     Event,
+    /// A message from a queue. Peers can neither call nor see it.
+    Consumer,
 }
 
 /// Who may use a member.
@@ -233,6 +243,40 @@ impl Route {
     #[doc(hidden)]
     pub const fn new(verb: &'static str, path: &'static str, status: u16) -> Self {
         Self { verb, path, status }
+    }
+}
+
+/// What `#[consumer]` declares.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Consumer {
+    /// The name of the queue.
+    pub queue: &'static str,
+    /// Handlers that run at once on one instance.
+    pub concurrency: u32,
+    /// Messages that one instance takes at once. It takes at least `concurrency`.
+    pub prefetch: u32,
+    /// How often a message is tried before it is a dead letter.
+    pub attempts: u32,
+    /// The wait before the second attempt. It doubles with each further one.
+    pub backoff: Duration,
+    /// The longest wait between attempts.
+    pub max_backoff: Duration,
+}
+
+impl Consumer {
+    #[doc(hidden)]
+    pub const fn new(queue: &'static str) -> Self {
+        let (backoff, max_backoff) = (Duration::from_secs(1), Duration::from_secs(60));
+        Self { queue, concurrency: 16, prefetch: 16, attempts: 5, backoff, max_backoff }
+    }
+
+    setters! {
+        with_concurrency(most: u32) concurrency = most;
+        with_prefetch(most: u32) prefetch = most;
+        with_attempts(most: u32) attempts = most;
+        with_backoff(wait: Duration) backoff = wait;
+        with_max_backoff(wait: Duration) max_backoff = wait;
     }
 }
 

@@ -81,7 +81,7 @@ async fn authenticate(cx: &Context, token: &str) -> Result<Value> {
 
 fn introspect(router: &Router, keys: Option<HashSet<String>>) -> Value {
     let mut units = json!({});
-    for (unit, member) in router.members() {
+    for (unit, member) in router.members().filter(|(_, member)| member.kind() != Kind::Consumer) {
         if keys.as_ref().is_none_or(|keys| keys.contains(unit.key())) {
             let members = &mut units[unit.key()];
             let members = if member.kind() == Kind::Event { &mut members["on"] } else { members };
