@@ -1,1 +1,2 @@
 //! Tests over real sockets and servers.
+mod units;

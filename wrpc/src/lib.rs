@@ -6,6 +6,7 @@ mod clock;
 mod dispatch;
 mod eager;
 pub mod limit;
+mod macros;
 mod protocol;
 #[cfg(feature = "redis")]
 mod redis;
@@ -20,6 +21,7 @@ pub use dispatch::{
     Bounds, BuildError, Caller, Connection, Context, ErrorHook, Hook, Hooks, Introspection, Router, RouterBuilder, Unit,
 };
 pub use eager::Eager;
+pub use macros::{event, procedure, subscription, unit};
 pub use protocol::{Error, Event, Result, ResultExt, Tracked};
 pub use replay::EventLog;
 pub use rooms::{Audience, ConnectionId, Rooms};
@@ -31,6 +33,5 @@ pub mod descriptor {
 }
 
 #[doc(hidden)]
-pub mod __private {
-    pub use crate::dispatch::{Admitted, Call, Feed, Output, QueueLimits};
-}
+#[path = "private/mod.rs"]
+pub mod __private;

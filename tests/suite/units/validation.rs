@@ -1,0 +1,119 @@
+//! garde's rules, on parameters and on types.
+
+use garde::Validate;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use wrpc::unit;
+
+use super::{connect, error, refused_paths, result};
+
+#[derive(Deserialize, Validate)]
+struct Line {
+    #[garde(range(min = 1))]
+    quantity: u32,
+}
+
+#[derive(Deserialize, Validate)]
+#[garde(context(u32 as most))]
+struct Capped {
+    #[garde(range(max = *most))]
+    value: u32,
+}
+
+type Lines = Vec<Line>;
+
+fn even(number: &u32, (): &()) -> garde::Result {
+    if number.is_multiple_of(2) { Ok(()) } else { Err(garde::Error::new("is odd")) }
+}
+
+struct Forms;
+
+#[unit(access = "public", rename_all = "camelCase")]
+impl Forms {
+    #[procedure]
+    fn sign_up(
+        &self,
+        #[garde(email)] _email_address: &str,
+        #[garde(length(chars, min = 2, max = 3))] _password: String,
+        #[garde(matches(password))] _again: String,
+    ) {
+    }
+
+    #[procedure]
+    #[expect(clippy::too_many_arguments, reason = "one for each rule")]
+    fn rules(
+        &self,
+        #[garde(range(min = -1, max = 1))] _range: Option<i8>,
+        #[garde(length(equal = 2), ascii)] _ascii: Option<&str>,
+        #[garde(pattern(r"^\d+$"))] _pattern: Option<String>,
+        #[garde(prefix("a"), contains("b"), suffix("c"))] _text: Option<String>,
+        #[garde(ipv4)] _address: Option<String>,
+        #[garde(inner(custom(even)))] _even: Option<u32>,
+        #[garde(inner(inner(alphanumeric)))] _tags: Option<Vec<String>>,
+        strict: Option<bool>,
+        #[garde(if(cond = *strict == Some(true), required))] _reason: Option<String>,
+    ) -> bool {
+        strict.is_some()
+    }
+
+    #[procedure]
+    fn order(&self, _first: Line, _maybe: Option<Line>, _rest: Lines, _lent: &[Line]) {}
+
+    #[procedure]
+    fn whole(&self, #[args] _line: Line) {}
+
+    #[procedure]
+    fn unchecked(&self, #[garde(skip)] line: Line, #[garde(dive(5))] _capped: Capped) -> u32 {
+        line.quantity
+    }
+}
+
+#[tokio::test]
+async fn every_broken_rule_is_an_issue_under_the_wire_name() {
+    let client = connect(Forms).await;
+    result(&client, "forms/signUp", json!({"emailAddress": "a@example.com", "password": "äöü", "again": "äöü"})).await;
+
+    let args = json!({"emailAddress": "a", "password": "x", "again": "y"});
+    assert_eq!(refused_paths(&client, "forms/signUp", &args).await, json!([["emailAddress"], ["password"], ["again"]]));
+    let error = error(&client, "forms/signUp", &args).await;
+    assert!(error.message().starts_with("Invalid arguments: emailAddress: not a valid email"), "{error}");
+}
+
+#[tokio::test]
+async fn each_rule_passes_and_refuses() {
+    let client = connect(Forms).await;
+    for (key, good, bad, path) in [
+        ("range", json!(-1), json!(2), json!(["range"])),
+        ("ascii", json!("ab"), json!("ä"), json!(["ascii"])),
+        ("ascii", json!("ab"), json!("abc"), json!(["ascii"])),
+        ("pattern", json!("12"), json!("1a"), json!(["pattern"])),
+        ("text", json!("abc"), json!("ac"), json!(["text"])),
+        ("address", json!("192.0.2.1"), json!("::1"), json!(["address"])),
+        ("even", json!(2), json!(3), json!(["even"])),
+        ("tags", json!(["a"]), json!(["a", "-"]), json!(["tags", 1])),
+        ("strict", json!(false), json!(true), json!(["reason"])),
+    ] {
+        result(&client, "forms/rules", json!({key: good})).await;
+        assert_eq!(refused_paths(&client, "forms/rules", json!({key: bad})).await, json!([path]));
+    }
+}
+
+#[tokio::test]
+async fn a_type_with_rules_is_validated_unasked() {
+    let (client, good, bad) = (connect(Forms).await, json!({"quantity": 1}), json!({"quantity": 0}));
+    let order = |line: &Value| json!({"first": line, "maybe": line, "rest": [good, line], "lent": [line]});
+    result(&client, "forms/order", order(&good)).await;
+    assert_eq!(
+        refused_paths(&client, "forms/order", order(&bad)).await,
+        json!([["first", "quantity"], ["maybe", "quantity"], ["rest", 1, "quantity"], ["lent", 0, "quantity"]])
+    );
+    assert_eq!(refused_paths(&client, "forms/whole", &bad).await, json!([["quantity"]]));
+}
+
+#[tokio::test]
+async fn a_parameter_can_skip_its_rules_or_give_them_a_context() {
+    let client = connect(Forms).await;
+    let args = |value: u32| json!({"line": {"quantity": 0}, "capped": {"value": value}});
+    assert_eq!(result(&client, "forms/unchecked", args(5)).await, 0);
+    assert_eq!(refused_paths(&client, "forms/unchecked", args(6)).await, json!([["capped", "value"]]));
+}

@@ -1,0 +1,179 @@
+//! Finds the mistakes that lie between the parts of a unit.
+
+use proc_macro2::{Ident, Span};
+use quote::quote;
+use syn::ext::IdentExt;
+
+use crate::{
+    errors::{Errors, suggest},
+    model::{Access, Cost, Key, Limit, Member, Place, Route, Rule, RuleKind, Segment, Signature, Unit},
+};
+
+/// Keys of a unit's introspection that are not its members.
+const RESERVED: [&str; 4] = ["on", "emits", "hooks", "consumes"];
+
+pub(crate) fn unit(unit: &Unit, errors: &mut Errors) {
+    if let Some(off) = unit.common.limits_off.filter(|_| !unit.common.limits.is_empty()) {
+        errors.at(off, OFF_BESIDE_LIMIT);
+    }
+    if let Some(role) = unit.common.role.as_ref().filter(|_| unit.common.access == Some(Access::Public)) {
+        errors.at(role.span, r#"a public unit has no session to hold a role; remove `role` or `access = "public"`"#);
+    }
+    for (index, event) in unit.emits.iter().enumerate() {
+        if unit.emits[..index].iter().any(|earlier| earlier.constant == event.constant) {
+            errors.on(&event.constant, format!("the event `{}` is declared twice; keep one", event.name));
+        }
+    }
+    for (index, member) in unit.members.iter().enumerate() {
+        name(member, &unit.members[..index], errors);
+        if let Some(route) = &member.route {
+            collision(route, member, &unit.members[..index], errors);
+        }
+        if let Some(off) = member.common.limits_off.filter(|_| !member.common.limits.is_empty()) {
+            errors.at(off, OFF_BESIDE_LIMIT);
+        }
+        if unit.is_public(member) {
+            public(unit, member, errors);
+        }
+        if let Some(signature) = &member.signature {
+            params(signature, errors);
+            limit_arguments(unit, member, signature, errors);
+            if let Some(route) = &member.route {
+                path_params(route, member, signature, errors);
+            }
+        }
+    }
+}
+
+const OFF_BESIDE_LIMIT: &str = "`off` cannot stand beside a limit; keep either `rate_limit(off)` or the limit";
+
+fn name(member: &Member, earlier: &[Member], errors: &mut Errors) {
+    let name = &member.name.value;
+    if RESERVED.contains(&name.as_str()) {
+        let message = format!("the protocol reserves the name `{name}`; choose another, as in `name = \"{name}_list\"`");
+        errors.at(member.name.span, message);
+    }
+    // The compiler reports two methods of one name better.
+    for other in earlier.iter().filter(|other| other.name.value == *name && other.method != member.method) {
+        let message = format!("`{}` already has the name `{name}`; give one of the two another `name`", other.method);
+        between(member, other, member.name.span, &message, errors);
+    }
+}
+
+fn collision(route: &Route, member: &Member, earlier: &[Member], errors: &mut Errors) {
+    let alike = |pair: (&Segment, &Segment)| match pair {
+        (Segment::Literal(ours), Segment::Literal(theirs)) => ours == theirs,
+        (Segment::Param(_), Segment::Param(_)) | (Segment::Rest(_), Segment::Rest(_)) => true,
+        _ => false,
+    };
+    let collides = |other: &Route| {
+        other.verb == route.verb
+            && other.segments.len() == route.segments.len()
+            && other.segments.iter().zip(&route.segments).all(alike)
+    };
+    for other in earlier.iter().filter(|other| other.route.as_ref().is_some_and(collides)) {
+        let message = format!("the route of `{}` matches the same requests; change the verb or the path", other.method);
+        between(member, other, route.span, &message, errors);
+    }
+}
+
+/// Reports a clash of two members, in the builds that have both.
+fn between(one: &Member, other: &Member, span: Span, message: &str, errors: &mut Errors) {
+    let (ours, theirs) = (&one.cfgs, &other.cfgs);
+    errors.when(quote!(#ours #theirs), span, message);
+}
+
+/// What a member that needs no session cannot have.
+fn public(unit: &Unit, member: &Member, errors: &mut Errors) {
+    let method = &member.method;
+    let require_session = match (unit.common.access, member.common.access) {
+        (Some(Access::Public), None) => format!("give `{method}` `access = \"session\"`"),
+        _ => r#"remove `access = "public"`"#.to_owned(),
+    };
+    if let Some(role) = &member.common.role {
+        let message = format!("`{method}` is public, so its callers may have no session to hold a role");
+        errors.at(role.span, format!("{message}; remove `role`, or {require_session}"));
+    }
+
+    let policies = || unit.limits_of(member).filter_map(Limit::declared);
+    for key in policies().flat_map(|policy| &policy.keys) {
+        if let Key::Plain(kind @ ("User" | "Session")) = key.value {
+            let message = format!("`{method}` is public, so its callers may have no {} to count by", kind.to_lowercase());
+            errors.at(key.span, format!("{message}; count by \"ip\", or {require_session}"));
+        }
+    }
+
+    // A stack that holds a shared policy is left to the compiler, which knows its keys.
+    let picked: Option<Vec<_>> = unit.limits_of(member).map(|limit| limit.declared()?.picked_key()).collect();
+    let is_complete = !unit.common.limits_incomplete && !member.common.limits_incomplete;
+    if let Some(span) = picked.filter(|_| is_complete).and_then(|spans| spans.last().copied()) {
+        let message = format!("callers of the public `{method}` choose this key, and get a fresh bucket with each value");
+        errors.at(span, format!(r#"{message}; add a limit by address too, as in `rate_limit(limit = 100, window = "1m")`"#));
+    }
+}
+
+fn params(signature: &Signature, errors: &mut Errors) {
+    for (index, param) in signature.params.iter().enumerate() {
+        let mut fields = signature.params[..index].iter().filter(|earlier| earlier.place == Place::Field);
+        if let Some(other) = fields.find(|earlier| earlier.name == param.name && param.place == Place::Field) {
+            let message = format!("`{}` already has the key `{}` in the arguments; rename one", other.ident, param.name);
+            errors.on(&param.ident, message);
+        }
+        matched_params(&param.rules, signature, errors);
+    }
+}
+
+fn matched_params(rules: &[Rule], signature: &Signature, errors: &mut Errors) {
+    for rule in rules {
+        match &rule.kind {
+            RuleKind::Matches(other) if signature.position_of(other).is_none() => {
+                errors.on(other, format!("there is no parameter `{other}`; {}", advice(&other.to_string(), signature)));
+            }
+            RuleKind::Inner(rules) | RuleKind::If(_, rules) => matched_params(rules, signature, errors),
+            _ => {}
+        }
+    }
+}
+
+fn limit_arguments(unit: &Unit, member: &Member, signature: &Signature, errors: &mut Errors) {
+    let mut require = |ident: &Ident, is_key: bool| {
+        if signature.position_of(ident).is_some() {
+            return;
+        }
+        let name = ident.unraw().to_string();
+        let advice = match signature.opaque() {
+            Some(holder) if is_key => format!("for a field of `{0}`, write `arg({0}.{ident})`", holder.ident),
+            _ => advice(&name, signature),
+        };
+        errors.on(ident, format!("`{}` has no parameter `{name}`; {advice}", member.method));
+    };
+    for policy in unit.limits_of(member).filter_map(Limit::declared) {
+        policy.arg_keys().for_each(|key| require(&key.param, true));
+        if let Some(Cost::Closure { params, .. }) = &policy.cost {
+            params.iter().for_each(|param| require(param, false));
+        }
+    }
+}
+
+fn path_params(route: &Route, member: &Member, signature: &Signature, errors: &mut Errors) {
+    let mut seen = Vec::new();
+    for segment in &route.segments {
+        let (Segment::Param(name) | Segment::Rest(name)) = segment else { continue };
+        if seen.contains(&name) {
+            errors.at(route.span, format!("this path has `{{{name}}}` twice; rename one"));
+        } else if signature.position(name).is_none() && signature.opaque().is_none() {
+            let message = format!("`{}` has no parameter `{name}` for this path to fill", member.method);
+            errors.at(route.span, format!("{message}; {}", advice(name, signature)));
+        }
+        seen.push(name);
+    }
+}
+
+/// What to write in the place of `name`, which is not a parameter.
+fn advice(name: &str, signature: &Signature) -> String {
+    let names: Vec<_> = signature.params.iter().map(|param| param.ident.unraw().to_string()).collect();
+    match names.as_slice() {
+        [] => format!("add one, as in `{name}: String`"),
+        names => suggest(name, &names.iter().map(String::as_str).collect::<Vec<_>>(), '`'),
+    }
+}

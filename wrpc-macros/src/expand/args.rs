@@ -1,0 +1,96 @@
+//! Decodes a member's arguments into locals, and passes them on.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use syn::spanned::Spanned;
+
+use super::{covering, ident};
+use crate::model::{Holder, Param, Place, Signature, names_function};
+
+/// Binds a local for each parameter. With `owned`, none of them borrows from the packet.
+pub(super) fn decode(signature: &Signature, owned: bool) -> TokenStream {
+    let params = &signature.params;
+    let locals: Vec<_> = (0..params.len()).map(|index| local(index, params[index].ident.span())).collect();
+    if let [param @ Param { place: Place::Whole, .. }] = params.as_slice() {
+        let field = field(param, owned);
+        return code!(let #(#locals)* = __call.decode(__wrpc::Whole(#field))?;);
+    }
+    if params.iter().any(|param| !param.serde.is_empty()) {
+        return derived(params, &locals, owned);
+    }
+    let (pattern, fields) = (nested(locals.iter()), nested(params.iter().map(|param| field(param, owned))));
+    code!(let #pattern = __call.decode(__wrpc::Object(#fields))?;)
+}
+
+/// The parameter at `index`, as the method takes it.
+pub(super) fn pass(signature: &Signature, index: usize) -> TokenStream {
+    let param = &signature.params[index];
+    let (span, local) = (param.written.span(), local(index, param.written.span()));
+    match (&param.passing.holder, param.passing.optional) {
+        (Holder::Owned(_), _) => code!(#local),
+        (Holder::Text | Holder::Slice(_), false) => code_at!(span => &*#local),
+        (Holder::Text | Holder::Slice(_), true) => code_at!(span => #local.as_deref()),
+        (Holder::Lent(_), false) => code_at!(span => &#local),
+        (Holder::Lent(_), true) => code_at!(span => #local.as_ref()),
+    }
+}
+
+/// A reference to the parameter at `index`, for rules, keys and costs.
+pub(super) fn view(signature: &Signature, index: usize, span: Span) -> TokenStream {
+    let value = match signature.params[index].passing.holder {
+        Holder::Text => pass(signature, index),
+        _ => {
+            let local = local(index, span);
+            code!(#local)
+        }
+    };
+    code_at!(span => &#value)
+}
+
+fn local(index: usize, span: Span) -> Ident {
+    Ident::new(&format!("__arg{index}"), Span::mixed_site().located_at(span))
+}
+
+fn nested(items: impl DoubleEndedIterator<Item = impl quote::ToTokens>) -> TokenStream {
+    items.rfold(code!(()), |rest, item| code!((#item, #rest)))
+}
+
+fn field(param: &Param, owned: bool) -> TokenStream {
+    let (name, ty) = (&param.name, decoded_type(param, owned));
+    covering(&param.written, code!(__wrpc::field::<#ty>(#name)))
+}
+
+fn decoded_type(param: &Param, owned: bool) -> TokenStream {
+    let held = match &param.passing.holder {
+        Holder::Owned(ty) | Holder::Lent(ty) => ty.clone(),
+        Holder::Text if owned => code!(__wrpc::String),
+        Holder::Text => code!(__wrpc::Text<'_>),
+        Holder::Slice(item) => code!(__wrpc::Vec<#item>),
+    };
+    if param.passing.optional { code!(::core::option::Option<#held>) } else { held }
+}
+
+/// Leaves `#[serde(..)]` to serde, at the price of a derive.
+///
+/// The struct cannot see the unit's generics or the packet's lifetime, so its fields' types are its own parameters,
+/// except where a function of the user's has to fit them.
+fn derived(params: &[Param], locals: &[Ident], owned: bool) -> TokenStream {
+    let (mut generics, mut types, mut fields) = (Vec::new(), Vec::new(), Vec::new());
+    for (index, (param, local)) in params.iter().zip(locals).enumerate() {
+        let mut ty = decoded_type(param, owned);
+        if !param.serde.iter().any(names_function) {
+            let generic = ident(&format!("__T{index}"));
+            types.push(std::mem::replace(&mut ty, code!(#generic)));
+            generics.push(generic);
+        }
+        let (name, options) = (&param.name, &param.serde);
+        let rename = (param.place == Place::Field).then(|| code!(rename = #name,));
+        fields.push(code!(#[serde(#rename #(#options),*)] #local: #ty));
+    }
+    code! {
+        #[derive(__wrpc::serde::Deserialize)]
+        #[serde(crate = "__wrpc::serde")]
+        struct __Arguments<#(#generics),*> { #(#fields),* }
+
+        let __Arguments { #(#locals),* } = __call.decode(__wrpc::Whole(__wrpc::field::<__Arguments<#(#types),*>>("")))?;
+    }
+}

@@ -1,0 +1,92 @@
+//! Has the compiler check the constants whose values the macro cannot see.
+//!
+//! They are free `const _` items, since `cargo check` evaluates nothing inside a generic impl.
+
+use proc_macro2::{Span, TokenStream, TokenTree};
+use syn::{GenericParam, spanned::Spanned};
+
+use super::policy::limit as value_of;
+use crate::{
+    model::{Cost, Key, Limit, Member, Policy, Unit},
+    tokens,
+};
+
+pub(super) fn unit(unit: &Unit) -> TokenStream {
+    let of_unit = unit.common.limits.iter().filter_map(limit).filter_map(|assertion| item(unit, &assertion));
+    let of_members = unit.members.iter().flat_map(|member| {
+        let assertions = member.common.limits.iter().filter_map(limit).chain(public(unit, member)).chain(sizes(member));
+        let cfgs = &member.cfgs;
+        assertions.filter_map(|assertion| item(unit, &assertion)).map(move |item| code!(#cfgs #item))
+    });
+    of_unit.chain(of_members).collect()
+}
+
+/// Checks `value`, which is `policy` as an expression, unless parsing has already judged all of it.
+pub(super) fn policy(policy: &Policy, value: &TokenStream) -> Option<TokenStream> {
+    let cost = policy.cost.as_ref().and_then(|cost| if let Cost::Fixed(cost) = cost { Some(cost) } else { None });
+    let numbers = [cost, Some(&policy.limit), policy.burst.as_ref(), policy.ban.as_ref()];
+    let constant = numbers.into_iter().flatten().find(|number| number.literal.is_none());
+    let header = policy.keys.iter().find(|key| matches!(key.value, Key::Header(_)));
+    let span = constant
+        .map(|number| number.expr.span())
+        .or(header.or(policy.keys.iter().skip(1).next_back()).map(|key| key.span))
+        .or(policy.name.as_ref().map(|name| name.span))?;
+    Some(refuse(span, &code!(#value.mistake())))
+}
+
+fn limit(limit: &Limit) -> Option<TokenStream> {
+    match limit {
+        Limit::Declared(declared) => policy(declared, &value_of(limit)),
+        Limit::Shared(constant) => Some(refuse(constant.span(), &code!(__wrpc::limit::Policy::mistake(&#constant)))),
+    }
+}
+
+/// The checks of a public member, for the shared policies among its limits.
+fn public(unit: &Unit, member: &Member) -> Vec<TokenStream> {
+    let shared = unit.limits_of(member).filter_map(|limit| match limit {
+        Limit::Shared(constant) if unit.is_public(member) => Some(constant),
+        _ => None,
+    });
+    let shared: Vec<_> = shared.collect();
+    let Some(last) = shared.last() else { return Vec::new() };
+
+    let each = shared.iter().map(|it| refuse(it.span(), &code!(__wrpc::limit::Policy::mistake_if_public(&#it))));
+    let stack = (!unit.common.limits_incomplete && !member.common.limits_incomplete).then(|| {
+        let inherited = unit.inherited_limits(member).iter().map(value_of);
+        let own = member.common.limits.iter().map(value_of);
+        refuse(last.span(), &code!(__wrpc::limit::Policy::mistake_in_public_stack(&[#(#inherited),*], &[#(#own),*])))
+    });
+    each.chain(stack).collect()
+}
+
+/// Numbers with which no call could ever run, if they were zero.
+fn sizes(member: &Member) -> impl Iterator<Item = TokenStream> {
+    let concurrency = member.queue.as_ref().map(|queue| &queue.concurrency);
+    [("concurrency", concurrency), ("max_open", member.max_open.as_ref())].into_iter().filter_map(|(name, number)| {
+        let value = &number.filter(|number| number.literal.is_none())?.expr;
+        let message = format!("`{name}` must be at least 1");
+        Some(code_at!(value.span() => ::core::assert!(0 < (#value), #message);))
+    })
+}
+
+/// Fails the build at `span` if `mistake` is `Some`.
+fn refuse(span: Span, mistake: &TokenStream) -> TokenStream {
+    code_at!(span => if let ::core::option::Option::Some(__mistake) = #mistake { ::core::panic!("{}", __mistake) })
+}
+
+/// Makes an assertion an item. One that depends on a generic unit's parameters is left to `RouterBuilder::build`.
+fn item(unit: &Unit, assertion: &TokenStream) -> Option<TokenStream> {
+    let assertion = tokens::replace(assertion, &|ident, _| {
+        let ty = &unit.ty;
+        (ident == "Self").then(|| code_at!(ident.span() => <#ty>))
+    });
+    let is_generic = |token: &TokenTree| {
+        let TokenTree::Ident(ident) = token else { return false };
+        unit.generics.params.iter().any(|param| match param {
+            GenericParam::Type(param) => param.ident == *ident,
+            GenericParam::Const(param) => param.ident == *ident,
+            GenericParam::Lifetime(param) => param.lifetime.ident == *ident,
+        })
+    };
+    tokens::find(&assertion, &is_generic).is_none().then(|| code!(const _: () = { #assertion };))
+}

@@ -1,0 +1,155 @@
+//! Writes the code of a unit. It reaches wrpc only through `__wrpc`, an alias of the hidden module.
+
+/// As `quote!`, with the macro's own hygiene.
+macro_rules! code {
+    ($($code:tt)*) => {
+        quote::quote_spanned!(proc_macro2::Span::mixed_site()=> $($code)*)
+    };
+}
+
+/// As `code!`, for code whose errors the compiler should report at a span of the user's.
+macro_rules! code_at {
+    ($span:expr => $($code:tt)*) => {
+        quote::quote_spanned!(proc_macro2::Span::mixed_site().located_at($span)=> $($code)*)
+    };
+}
+
+mod args;
+mod assertions;
+mod descriptor;
+mod handler;
+mod policy;
+mod validation;
+
+use std::time::Duration;
+
+use proc_macro2::{Ident, Literal, Span, TokenStream, TokenTree};
+use quote::ToTokens;
+use syn::{Generics, parse_quote};
+
+use crate::model::{Emitted, Number, Policy, Unit};
+
+pub(crate) fn unit(unit: &Unit) -> TokenStream {
+    let Unit { wrpc, ty, .. } = unit;
+    let members: Vec<_> = unit.members.iter().filter_map(|member| Some((member, member.signature.as_ref()?))).collect();
+    let descriptor = descriptor::unit(unit, &members);
+    let handlers = members.iter().map(|(member, signature)| handler::handler(unit, member, signature));
+    let table = members.iter().map(|(member, _)| {
+        let (cfgs, handler) = (&member.cfgs, handler::name(member));
+        code!(#cfgs Self::#handler)
+    });
+    let events = events(unit);
+    let assertions = assertions::unit(unit);
+
+    let generics = shareable(&unit.generics);
+    let (params, _, bounds) = generics.split_for_impl();
+    code! {
+        const _: () = {
+            use #wrpc::__private as __wrpc;
+
+            #[automatically_derived]
+            impl #params __wrpc::Unit for #ty #bounds {
+                const DESCRIPTOR: &'static __wrpc::UnitDescriptor = &#descriptor;
+
+                fn dispatch<'__call>(
+                    __unit: &'__call __wrpc::Arc<Self>,
+                    __index: ::core::primitive::usize,
+                    __call: __wrpc::Call<'__call>,
+                ) -> __wrpc::Handling<'__call> {
+                    let __handlers: &[__wrpc::Handler<Self>] = &[#(#table),*];
+                    __handlers[__index](__unit, __call)
+                }
+            }
+
+            impl #params #ty #bounds {
+                #(#handlers)*
+            }
+
+            #events
+            #assertions
+        };
+    }
+}
+
+/// The value of `policy!`. After a mistake it is a stand-in, so that the uses of the constant add no errors.
+pub(crate) fn shared_policy(wrpc: &TokenStream, policy: Option<&Policy>) -> TokenStream {
+    let value = match policy {
+        Some(policy) => {
+            let value = policy::declared(policy);
+            let assertion = assertions::policy(policy, &code!(__policy));
+            code!(const { let __policy = #value; #assertion __policy })
+        }
+        None => code!(__wrpc::limit::Policy::new(1, __wrpc::Duration::from_secs(1))),
+    };
+    code! {
+        use #wrpc::__private as __wrpc;
+        #value
+    }
+}
+
+/// Adds the bounds that a router asks of a unit, so that a generic unit need not spell them out.
+fn shareable(generics: &Generics) -> Generics {
+    let mut bounded = generics.clone();
+    let predicates = &mut bounded.make_where_clause().predicates;
+    for param in generics.type_params().map(|param| &param.ident) {
+        predicates.push(parse_quote!(#param: ::core::marker::Send + ::core::marker::Sync + 'static));
+    }
+    for lifetime in generics.lifetimes().map(|param| &param.lifetime) {
+        predicates.push(parse_quote!(#lifetime: 'static));
+    }
+    bounded
+}
+
+fn events(unit: &Unit) -> Option<TokenStream> {
+    let is_first = |(index, event): &(usize, &Emitted)| {
+        unit.emits[..*index].iter().all(|earlier| earlier.constant != event.constant)
+    };
+    let constants = unit.emits.iter().enumerate().filter(is_first).map(|(_, event)| {
+        let Emitted { constant, docs, data, answer, .. } = event;
+        let name = format!("{}/{}", unit.key, event.name);
+        let fallback_doc = docs.is_empty().then(|| format!("The event `{name}`.")).into_iter();
+        let lossy = event.lossy.then(|| code!(.lossy()));
+        code! {
+            #(#docs)*
+            #(#[doc = #fallback_doc])*
+            pub const #constant: __wrpc::Event<#data, #answer> = __wrpc::Event::new(#name) #lossy;
+        }
+    });
+    let (ty, (params, _, bounds)) = (&unit.ty, unit.generics.split_for_impl());
+    (!unit.emits.is_empty()).then(|| code!(impl #params #ty #bounds { #(#constants)* }))
+}
+
+fn duration(duration: Duration) -> TokenStream {
+    let (seconds, nanoseconds) = (duration.as_secs(), duration.subsec_nanos());
+    code!(__wrpc::Duration::new(#seconds, #nanoseconds))
+}
+
+fn number(number: &Number) -> TokenStream {
+    match number.literal {
+        Some(literal) => Literal::u32_unsuffixed(literal).into_token_stream(),
+        None => number.expr.to_token_stream(),
+    }
+}
+
+fn optional(value: Option<impl ToTokens>) -> TokenStream {
+    match value {
+        Some(value) => code!(::core::option::Option::Some(#value)),
+        None => code!(::core::option::Option::None),
+    }
+}
+
+/// An identifier that no user's code can see.
+fn ident(name: &str) -> Ident {
+    Ident::new(name, Span::mixed_site())
+}
+
+/// Stretches `code` over all of `source`, for an error that should underline more than its first token.
+fn covering(source: impl ToTokens, code: TokenStream) -> TokenStream {
+    let spans: Vec<_> = source.into_token_stream().into_iter().map(|token| token.span()).collect();
+    let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return code };
+    let place = |(index, mut token): (usize, TokenTree)| {
+        token.set_span(token.span().located_at(if index == 0 { *first } else { *last }));
+        token
+    };
+    code.into_iter().enumerate().map(place).collect()
+}

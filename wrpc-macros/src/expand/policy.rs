@@ -1,0 +1,126 @@
+//! A limit as a constant, and the values that it needs from a call's arguments.
+
+use std::collections::BTreeMap;
+
+use proc_macro2::TokenStream;
+use quote::{ToTokens, quote};
+use syn::{Expr, spanned::Spanned};
+
+use super::{args, duration, ident, number};
+use crate::model::{ArgKey, Cost, Count, Key, Limit, Member, Policy, Signature, Unit};
+
+pub(super) fn limit(limit: &Limit) -> TokenStream {
+    match limit {
+        Limit::Declared(policy) => declared(policy),
+        Limit::Shared(constant) => constant.to_token_stream(),
+    }
+}
+
+pub(super) fn declared(policy: &Policy) -> TokenStream {
+    let (limit, window) = (number(&policy.limit), duration(policy.window));
+    let keys = policy.keys.iter().map(|it| key(&it.value));
+    let setters = [
+        policy.name.as_ref().map(|name| &name.value).map(|name| code!(.name(#name))),
+        policy.algorithm.map(ident).map(|algorithm| code!(.#algorithm())),
+        policy.burst.as_ref().map(number).map(|burst| code!(.burst(#burst))),
+        policy.cost.as_ref().map(cost),
+        policy.limit_with.as_ref().map(resolver).map(|function| code!(.limit_with(#function))),
+        policy.exempt.as_ref().map(resolver).map(|function| code!(.exempt(#function))),
+        policy.count.as_ref().map(count),
+        policy.on_store_error.map(ident).map(|rule| code!(.on_store_error(__wrpc::limit::OnStoreError::#rule))),
+        policy.ban.as_ref().map(number).map(|after| code!(.ban(#after))),
+        policy.ban_for.map(duration).map(|length| code!(.ban_for(#length))),
+        policy.penalty.map(ident).map(|penalty| code!(.penalty(__wrpc::limit::Penalty::#penalty))),
+        policy.shadow.then(|| code!(.shadow())),
+    ];
+    code!(__wrpc::limit::Policy::new(#limit, #window) #(.key(__wrpc::limit::Key::#keys))* #(#setters)*)
+}
+
+fn key(key: &Key) -> TokenStream {
+    match key {
+        Key::Plain(variant) => ident(variant).into_token_stream(),
+        Key::Header(name) => code!(Header(#name)),
+        Key::With(function) => {
+            let function = resolver(function);
+            code!(With(#function))
+        }
+        Key::Arg(key) => {
+            let label = key_label(key);
+            code!(Arg(#label))
+        }
+    }
+}
+
+fn cost(cost: &Cost) -> TokenStream {
+    let label = match cost {
+        Cost::Fixed(cost) => {
+            let cost = number(cost);
+            return code!(.cost(#cost));
+        }
+        Cost::Function(function) => label(function),
+        Cost::Closure { closure, .. } => label(closure),
+    };
+    code!(.cost_from(#label))
+}
+
+fn count(count: &Count) -> TokenStream {
+    let variant = match count {
+        Count::Plain(variant) => ident(variant).into_token_stream(),
+        Count::When(function) => code!(When(#function)),
+    };
+    code!(.count(__wrpc::limit::Count::#variant))
+}
+
+/// A function of the context, async or not, as a function pointer.
+fn resolver(function: &Expr) -> TokenStream {
+    code_at!(function.span() => |__cx| __wrpc::limit::resolve(__wrpc::apply(__cx, #function)))
+}
+
+/// Works out the keys and costs that the limits of `member` take from its arguments.
+pub(super) fn arg_values(unit: &Unit, member: &Member, signature: &Signature) -> TokenStream {
+    let (mut keys, mut costs) = (BTreeMap::new(), BTreeMap::new());
+    for policy in unit.limits_of(member).filter_map(Limit::declared) {
+        keys.extend(policy.arg_keys().filter_map(|key| Some((key_label(key), key_value(key, signature)?))));
+        costs.extend(policy.cost.as_ref().and_then(|cost| cost_value(cost, signature)));
+    }
+    let (keys, cost_labels, costs) = (keys.values(), costs.keys(), costs.values());
+    code!(__wrpc::ArgValues::new() #(#keys)* #(.cost(#cost_labels, #costs))*)
+}
+
+fn key_value(key: &ArgKey, signature: &Signature) -> Option<TokenStream> {
+    let (label, fields, span) = (key_label(key), &key.fields, key.param.span());
+    let mut value = args::view(signature, signature.position_of(&key.param)?, span);
+    if !fields.is_empty() {
+        value = code_at!(span => &(#value) #(.#fields)*);
+    }
+    Some(match &key.with {
+        Some(function) => code_at!(function.span() => .exact_key(#label, &(#function)(#value))),
+        None => code_at!(span => .key(#label, #value)),
+    })
+}
+
+fn cost_value(cost: &Cost, signature: &Signature) -> Option<(String, TokenStream)> {
+    match cost {
+        Cost::Fixed(_) => None,
+        Cost::Function(function) => {
+            let all = (0..signature.params.len()).map(|index| args::view(signature, index, function.span()));
+            Some((label(function), code_at!(function.span() => #function(#(#all),*))))
+        }
+        // Bound with `let`, where a closure's parameters would need their types written out.
+        Cost::Closure { params, closure } => {
+            let view = |param| Some(args::view(signature, signature.position_of(param)?, closure.span()));
+            let values = params.iter().map(view).collect::<Option<Vec<_>>>()?;
+            let (patterns, output, body) = (closure.inputs.iter(), &closure.output, &closure.body);
+            Some((label(closure), code_at!(body.span() => (|| #output { #(let #patterns = #values;)* #body })())))
+        }
+    }
+}
+
+fn key_label(ArgKey { param, fields, with }: &ArgKey) -> String {
+    label(quote!(#param #(.#fields)* #with))
+}
+
+/// What ties a policy to a value of the arguments. The same tokens give the same value, so they can be the label.
+fn label(tokens: impl ToTokens) -> String {
+    tokens.into_token_stream().to_string()
+}

@@ -1,0 +1,124 @@
+//! Applies the rules of a member's parameters, and those of their types.
+
+use proc_macro2::{Span, TokenStream};
+use syn::{Type, spanned::Spanned};
+
+use super::{args, ident, optional};
+use crate::{
+    model::{Bounds, Param, Place, Rule, RuleKind, Signature},
+    tokens::{bare_type, is_named, wrapped_in},
+};
+
+/// Types that have no rules of their own. Not asking the compiler about them keeps builds quick.
+const PLAIN: [&str; 18] = [
+    "String", "str", "bool", "char", "u8", "u16", "u32", "u64", "u128", "usize", "i8", "i16", "i32", "i64", "i128",
+    "isize", "f32", "f64",
+];
+
+pub(super) fn validate(signature: &Signature) -> Option<TokenStream> {
+    let checks = signature.params.iter().enumerate().filter_map(|(index, it)| param(signature, index, it));
+    let checks: Vec<_> = checks.collect();
+    (!checks.is_empty()).then(|| {
+        code! {
+            __wrpc::validate(|__report| { #(#checks)* })?;
+        }
+    })
+}
+
+fn param(signature: &Signature, index: usize, param: &Param) -> Option<TokenStream> {
+    let span = param.written.span();
+    let dive = param.dive && !is_plain(&param.written);
+    let dive = dive.then(|| code_at!(span => __wrpc::Inspect(__value).kind().validate(__value, &mut __path, __report);));
+    if dive.is_none() && param.rules.is_empty() {
+        return None;
+    }
+    let (name, value, rules) = (&param.name, args::view(signature, index, span), rules(&param.rules, signature));
+    let path = match param.place {
+        Place::Field => code!(|| __wrpc::garde::Path::new(#name)),
+        Place::Flattened | Place::Whole => code!(__wrpc::garde::Path::empty),
+    };
+    Some(code!({
+        let __value = #value;
+        let mut __path = #path;
+        #rules
+        #dive
+    }))
+}
+
+fn is_plain(ty: &Type) -> bool {
+    match bare_type(ty) {
+        Type::Reference(reference) => is_plain(&reference.elem),
+        Type::Slice(slice) => is_plain(&slice.elem),
+        ty => match wrapped_in(ty, "Option").or_else(|| wrapped_in(ty, "Vec")) {
+            Some(inner) => is_plain(inner),
+            None => PLAIN.iter().any(|name| is_named(ty, name)),
+        },
+    }
+}
+
+fn rules(rules: &[Rule], signature: &Signature) -> TokenStream {
+    rules.iter().filter_map(|it| rule(it, signature)).collect()
+}
+
+fn rule(rule: &Rule, signature: &Signature) -> Option<TokenStream> {
+    let span = rule.span;
+    let apply = |module, options| code_at!(span => __wrpc::garde::rules::#module::apply(__value, #options));
+    let outcome = match &rule.kind {
+        RuleKind::Plain(module) => apply(code!(#module), code!(())),
+        RuleKind::Ip(kind) => {
+            let kind = ident(kind);
+            apply(code!(ip), code!((__wrpc::garde::rules::ip::IpKind::#kind,)))
+        }
+        RuleKind::Length { mode, bounds: Bounds { min, max } } => {
+            let min = min.as_ref().map_or_else(|| code!(0), |min| code!(#min));
+            let max = max.as_ref().map_or_else(|| code!(::core::primitive::usize::MAX), |max| code!(#max));
+            apply(code!(length::#mode), code!((#min, #max)))
+        }
+        RuleKind::Range(Bounds { min, max }) => {
+            let (min, max) = (optional(min.as_ref()), optional(max.as_ref()));
+            apply(code!(range), code!((#min, #max)))
+        }
+        RuleKind::Text(module, text) => apply(code!(#module), code!((&#text,))),
+        RuleKind::Matcher(matcher) => apply(code!(pattern), code!((&#matcher,))),
+        RuleKind::Regex(regex) => apply(
+            code!(pattern),
+            code!({
+                use __wrpc::garde::rules::pattern::regex::{StaticPattern, init_pattern};
+                static __PATTERN: StaticPattern = init_pattern!(#regex);
+                (&__PATTERN,)
+            }),
+        ),
+        RuleKind::Matches(other) => {
+            let index = signature.position_of(other)?;
+            let (name, other) = (&signature.params[index].name, args::view(signature, index, other.span()));
+            apply(code!(matches), code!((#name, #other)))
+        }
+        RuleKind::Custom(function) => code_at!(function.span() => (#function)(__value, &())),
+        RuleKind::Dive(context) => return Some(dive(context.as_ref(), span)),
+        RuleKind::Inner(inner) => {
+            let inner = rules(inner, signature);
+            return Some(code_at! { span =>
+                __wrpc::garde::rules::inner::apply(__value, |__value, __key| {
+                    let mut __path = || __path().join(__key);
+                    #inner
+                });
+            });
+        }
+        RuleKind::If(condition, inner) => {
+            let names = signature.params.iter().map(|param| &param.ident);
+            let values = (0..signature.params.len()).map(|index| args::view(signature, index, span));
+            let inner = rules(inner, signature);
+            return Some(code!(if { #(#[allow(unused_variables)] let #names = #values;)* #condition } { #inner }));
+        }
+    };
+    Some(code!(__wrpc::note(#outcome, &mut __path, __report);))
+}
+
+fn dive(context: Option<&syn::Expr>, span: Span) -> TokenStream {
+    match context {
+        Some(context) => {
+            code_at!(span => __wrpc::garde::Validate::validate_into(__value, &#context, &mut __path, __report);)
+        }
+        None => code_at!(span => __wrpc::HasRules.validate(__value, &mut __path, __report);),
+    }
+}

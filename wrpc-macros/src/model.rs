@@ -1,0 +1,342 @@
+//! What a unit declares. Each part keeps the span that its mistakes are reported at.
+
+use std::{fmt, time::Duration};
+
+use proc_macro2::{Ident, Span, TokenStream};
+use syn::{Attribute, Expr, Generics, Path, Type, ext::IdentExt};
+
+pub(crate) struct Unit {
+    /// The path of the `wrpc` crate.
+    pub(crate) wrpc: Path,
+    pub(crate) ty: Type,
+    pub(crate) generics: Generics,
+    /// The name and version as they go on the wire: `auth.v1`.
+    pub(crate) key: String,
+    pub(crate) doc: Vec<Expr>,
+    pub(crate) common: Common,
+    pub(crate) three_part_args: bool,
+    pub(crate) emits: Vec<Emitted>,
+    pub(crate) members: Vec<Member>,
+}
+
+/// The options that both a unit and its members take.
+#[derive(Default)]
+pub(crate) struct Common {
+    pub(crate) access: Option<Access>,
+    pub(crate) role: Option<Spanned<String>>,
+    pub(crate) limits: Vec<Limit>,
+    /// `rate_limit(off)`.
+    pub(crate) limits_off: Option<Span>,
+    /// Whether a limit was left out for a mistake, so that nothing can be said of the rest as a whole.
+    pub(crate) limits_incomplete: bool,
+    pub(crate) hooks: Vec<Hook>,
+    pub(crate) meta: Vec<(String, Meta)>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Spanned<T> {
+    pub(crate) value: T,
+    pub(crate) span: Span,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    Public,
+    Session,
+}
+
+pub(crate) enum Meta {
+    Value(Expr),
+    List(Vec<Meta>),
+    Map(Vec<(String, Meta)>),
+}
+
+pub(crate) struct Hook {
+    pub(crate) phase: Ident,
+    pub(crate) function: Expr,
+}
+
+/// An event that the unit sends.
+pub(crate) struct Emitted {
+    pub(crate) constant: Ident,
+    pub(crate) name: String,
+    pub(crate) docs: Vec<Attribute>,
+    pub(crate) data: Type,
+    pub(crate) answer: Option<Type>,
+    pub(crate) lossy: bool,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Kind {
+    Procedure,
+    Subscription,
+    Event,
+}
+
+pub(crate) struct Member {
+    pub(crate) kind: Kind,
+    pub(crate) method: Ident,
+    pub(crate) name: Spanned<String>,
+    pub(crate) doc: Vec<Expr>,
+    /// The method's `#[cfg]` attributes, which all that is generated for it repeats.
+    pub(crate) cfgs: TokenStream,
+    pub(crate) deprecated: bool,
+    pub(crate) common: Common,
+    pub(crate) route: Option<Route>,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) queue: Option<Queue>,
+    pub(crate) max_open: Option<Number>,
+    pub(crate) blocking: bool,
+    pub(crate) abort_on_cancel: bool,
+    /// `None` if the method cannot be called as it is written.
+    pub(crate) signature: Option<Signature>,
+}
+
+pub(crate) struct Signature {
+    pub(crate) is_async: bool,
+    /// Where `&Context` stands among the parameters.
+    pub(crate) context: Option<usize>,
+    pub(crate) params: Vec<Param>,
+    /// The return type, or the method's name if it has none.
+    pub(crate) output: TokenStream,
+}
+
+pub(crate) struct Param {
+    pub(crate) ident: Ident,
+    /// Its key in the argument object.
+    pub(crate) name: String,
+    pub(crate) place: Place,
+    /// The type as written, for spans.
+    pub(crate) written: Type,
+    pub(crate) passing: Passing,
+    /// What is inside its `#[serde(..)]` attributes, less the renaming that `name` holds.
+    pub(crate) serde: Vec<syn::Meta>,
+    pub(crate) rules: Vec<Rule>,
+    /// Whether the rules of the type itself apply, if it has any.
+    pub(crate) dive: bool,
+}
+
+/// Where in the argument object a parameter is found.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Place {
+    Field,
+    /// `#[serde(flatten)]`.
+    Flattened,
+    /// `#[args]`.
+    Whole,
+}
+
+/// How a decoded value becomes the parameter.
+pub(crate) struct Passing {
+    pub(crate) holder: Holder,
+    /// The parameter is an `Option` of a reference.
+    pub(crate) optional: bool,
+}
+
+pub(crate) enum Holder {
+    /// Any type that is not a reference: decoded and moved.
+    Owned(TokenStream),
+    /// `&str`: borrowed from the packet, unless it has escapes.
+    Text,
+    /// `&[T]`: a `Vec<T>` is lent.
+    Slice(TokenStream),
+    /// `&T`: a `T` is lent.
+    Lent(TokenStream),
+}
+
+/// One of garde's rules.
+pub(crate) struct Rule {
+    pub(crate) span: Span,
+    pub(crate) kind: RuleKind,
+}
+
+pub(crate) enum RuleKind {
+    /// A rule with no arguments, by the name of its module in `garde::rules`.
+    Plain(Ident),
+    /// A variant of `IpKind`.
+    Ip(&'static str),
+    Length { mode: Ident, bounds: Bounds },
+    Range(Bounds),
+    /// `contains`, `prefix` or `suffix`.
+    Text(Ident, Expr),
+    Regex(syn::LitStr),
+    Matcher(Expr),
+    Matches(Ident),
+    Custom(Expr),
+    /// `dive`, and the context that it gives.
+    Dive(Option<Expr>),
+    Inner(Vec<Rule>),
+    If(Expr, Vec<Rule>),
+}
+
+pub(crate) struct Bounds {
+    pub(crate) min: Option<Box<Expr>>,
+    pub(crate) max: Option<Box<Expr>>,
+}
+
+pub(crate) struct Route {
+    pub(crate) span: Span,
+    pub(crate) verb: &'static str,
+    pub(crate) segments: Vec<Segment>,
+    pub(crate) status: Option<u16>,
+}
+
+pub(crate) enum Segment {
+    Literal(String),
+    Param(String),
+    /// `{*name}`: the rest of the path.
+    Rest(String),
+}
+
+pub(crate) struct Queue {
+    pub(crate) concurrency: Number,
+    pub(crate) size: Option<Number>,
+    pub(crate) timeout: Option<Duration>,
+}
+
+/// A `u32`: a literal, or a constant expression whose value only the compiler knows.
+pub(crate) struct Number {
+    pub(crate) expr: Expr,
+    pub(crate) literal: Option<u32>,
+}
+
+pub(crate) enum Limit {
+    Declared(Box<Policy>),
+    /// `policy = CONSTANT`.
+    Shared(Expr),
+}
+
+pub(crate) struct Policy {
+    pub(crate) limit: Number,
+    pub(crate) window: Duration,
+    pub(crate) name: Option<Spanned<String>>,
+    pub(crate) keys: Vec<Spanned<Key>>,
+    /// The setter that selects it.
+    pub(crate) algorithm: Option<&'static str>,
+    pub(crate) burst: Option<Number>,
+    pub(crate) cost: Option<Cost>,
+    pub(crate) limit_with: Option<Expr>,
+    pub(crate) exempt: Option<Expr>,
+    pub(crate) count: Option<Count>,
+    pub(crate) on_store_error: Option<&'static str>,
+    pub(crate) ban: Option<Number>,
+    pub(crate) ban_for: Option<Duration>,
+    pub(crate) penalty: Option<&'static str>,
+    pub(crate) shadow: bool,
+}
+
+pub(crate) enum Key {
+    /// A variant of `wrpc::limit::Key` that holds nothing.
+    Plain(&'static str),
+    Header(String),
+    With(Expr),
+    Arg(ArgKey),
+}
+
+/// `arg(param.field, with = function)`.
+pub(crate) struct ArgKey {
+    pub(crate) param: Ident,
+    pub(crate) fields: Vec<syn::Member>,
+    pub(crate) with: Option<Expr>,
+}
+
+pub(crate) enum Cost {
+    Fixed(Number),
+    /// A function that is lent every argument.
+    Function(Expr),
+    /// A closure that is lent the arguments that it names.
+    Closure { params: Vec<Ident>, closure: syn::ExprClosure },
+}
+
+pub(crate) enum Count {
+    /// A variant of `wrpc::limit::Count` that holds nothing.
+    Plain(&'static str),
+    When(Expr),
+}
+
+impl Unit {
+    pub(crate) fn is_public(&self, member: &Member) -> bool {
+        member.common.access.or(self.common.access) == Some(Access::Public)
+    }
+
+    /// The unit's limits that apply to `member`.
+    pub(crate) fn inherited_limits(&self, member: &Member) -> &[Limit] {
+        if member.common.limits_off.is_some() { &[] } else { &self.common.limits }
+    }
+
+    /// The unit's limits that apply to `member`, then its own.
+    pub(crate) fn limits_of<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = &'a Limit> {
+        self.inherited_limits(member).iter().chain(&member.common.limits)
+    }
+}
+
+impl Signature {
+    /// The position of the parameter that an attribute calls `name`: as it is written, or as it goes on the wire.
+    pub(crate) fn position(&self, name: &str) -> Option<usize> {
+        let written = self.params.iter().position(|param| param.ident.unraw() == name);
+        written.or_else(|| self.params.iter().position(|param| param.name == name))
+    }
+
+    pub(crate) fn position_of(&self, ident: &Ident) -> Option<usize> {
+        self.position(&ident.unraw().to_string())
+    }
+
+    /// The parameter that holds fields which the macro cannot see.
+    pub(crate) fn opaque(&self) -> Option<&Param> {
+        self.params.iter().find(|param| param.place != Place::Field)
+    }
+}
+
+impl Limit {
+    pub(crate) fn declared(&self) -> Option<&Policy> {
+        match self {
+            Self::Declared(policy) => Some(policy),
+            Self::Shared(_) => None,
+        }
+    }
+}
+
+impl Key {
+    /// Whether a caller picks its value, and so can have as many buckets as it likes.
+    pub(crate) fn is_picked(&self) -> bool {
+        matches!(self, Self::Header(_) | Self::Arg(_))
+    }
+}
+
+impl Policy {
+    pub(crate) fn picked_key(&self) -> Option<Span> {
+        self.keys.iter().find(|key| key.value.is_picked()).map(|key| key.span)
+    }
+
+    pub(crate) fn arg_keys(&self) -> impl Iterator<Item = &ArgKey> {
+        self.keys.iter().filter_map(|key| match &key.value {
+            Key::Arg(arg) => Some(arg),
+            _ => None,
+        })
+    }
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 3] = [Self::Procedure, Self::Subscription, Self::Event];
+
+    /// The name of its attribute.
+    pub(crate) fn attribute(self) -> &'static str {
+        match self {
+            Self::Procedure => "procedure",
+            Self::Subscription => "subscription",
+            Self::Event => "event",
+        }
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.attribute())
+    }
+}
+
+/// Whether an option of `#[serde(..)]` names a function that makes the value.
+pub(crate) fn names_function(option: &syn::Meta) -> bool {
+    matches!(option, syn::Meta::NameValue(_))
+        && ["default", "with", "deserialize_with"].iter().any(|name| option.path().is_ident(name))
+}

@@ -1,0 +1,259 @@
+//! `rate_limit(..)`: all that can be judged from one policy alone.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use syn::{Expr, Pat, spanned::Spanned as _};
+
+use super::options::{Entry, Options, Usage, spanned, text_of};
+use crate::{
+    errors::{Errors, nearest},
+    model::{ArgKey, Common, Cost, Count, Key, Limit, Policy, Spanned},
+    tokens::bare_expr,
+};
+
+const OPTIONS: &[Usage] = &[
+    "limit = 5",
+    r#"window = "60s""#,
+    r#"key = "user""#,
+    r#"algorithm = "fixed""#,
+    "burst = 10",
+    "cost = 2",
+    r#"name = "login""#,
+    "limit_with = quota_of_plan",
+    r#"count = "failures""#,
+    r#"on_store_error = "deny""#,
+    "ban = 3",
+    r#"ban_for = "1h""#,
+    r#"penalty = "backoff""#,
+    "exempt = is_staff",
+    "shadow",
+];
+
+/// What may stand in the place of a policy.
+const ALTERNATIVES: &[Usage] = &["policy = AUTH", "off"];
+
+const PLAIN_KEYS: [(&str, &str); 5] =
+    [("ip", "Ip"), ("connection", "Connection"), ("user", "User"), ("session", "Session"), ("global", "Global")];
+
+const KEY_FORMS: &str =
+    r#""ip", "connection", "user", "session", "global", `header("x-api-key")`, `arg(parameter)` or `with(function)`"#;
+
+/// Adds one `rate_limit(..)` to `common`.
+pub(super) fn rate_limit(entry: &Entry, common: &mut Common, errors: &mut Errors) {
+    let before = errors.count();
+    let limit = errors.keep(entry.list()).and_then(|tokens| {
+        let mut options = Options::parse(tokens, "`rate_limit`", &[OPTIONS, ALTERNATIVES].concat(), errors);
+        if let Some(off) = options.read("off", errors, |off| off.flag().map(|()| off.span())) {
+            common.limits_off = Some(off);
+            if let Some(other) = options.rest().next() {
+                errors.at(off, format!("`off` cannot stand beside `{}`; keep either `off` or the limit", other.name()));
+            }
+            return None;
+        }
+        if options.key("policy").is_some() {
+            return reference(options, errors).map(Limit::Shared);
+        }
+        if options.key("off").is_some() {
+            return None;
+        }
+        policy(options, entry.span(), errors).map(|policy| Limit::Declared(Box::new(policy)))
+    });
+    common.limits_incomplete |= errors.count() > before;
+    common.limits.extend(limit);
+}
+
+/// The input of `policy!`.
+pub(crate) fn shared_policy(tokens: TokenStream, errors: &mut Errors) -> Option<Policy> {
+    let options = Options::parse(tokens, "`policy!`", OPTIONS, errors);
+    if options.lacks("name") {
+        errors.at(Span::call_site(), r#"a shared policy needs a name for its bucket: add `name = "auth"`"#);
+    }
+    let policy = policy(options, Span::call_site(), errors)?;
+
+    const ADVICE: &str = "declare this limit on the member, with `rate_limit(..)`";
+    for key in policy.keys.iter().filter(|key| matches!(key.value, Key::Arg(_))) {
+        errors.at(key.span, format!("a shared policy has no arguments to count by; {ADVICE}"));
+    }
+    let cost = match &policy.cost {
+        Some(Cost::Function(function)) => Some(function.span()),
+        Some(Cost::Closure { closure, .. }) => Some(closure.span()),
+        Some(Cost::Fixed(_)) | None => None,
+    };
+    if let Some(cost) = cost {
+        errors.at(cost, format!("a shared policy has no arguments to work out a cost from; {ADVICE}"));
+    }
+    (errors.count() == 0).then_some(policy)
+}
+
+fn reference(mut options: Options, errors: &mut Errors) -> Option<Expr> {
+    let constant = options.read("policy", errors, |entry| match entry.expr()? {
+        path @ Expr::Path(_) => Ok(path.clone()),
+        _ => Err(entry.wrong("takes a constant made by `wrpc::policy!`")),
+    });
+    for other in options.rest() {
+        let message = format!(
+            "a shared policy is the same wherever it is named; set `{}` where it is declared, or add a second \
+             `rate_limit(..)`",
+            other.name()
+        );
+        errors.at(other.span(), message);
+    }
+    constant
+}
+
+fn policy(mut options: Options, span: Span, errors: &mut Errors) -> Option<Policy> {
+    if options.lacks("limit") {
+        errors.at(span, "this limit does not say how many calls it allows: add `limit = 5`");
+    }
+    if options.lacks("window") {
+        errors.at(span, r#"this limit does not say over what time it counts: add `window = "60s"`"#);
+    }
+    if let Some(ban_for) = options.key("ban_for").filter(|_| options.lacks("ban")) {
+        errors.on(ban_for, "`ban_for` needs `ban`, the number of refusals after which a caller is banned: `ban = 3`");
+    }
+
+    let before = errors.count();
+    let algorithms = [("sliding", "sliding"), ("fixed", "fixed"), ("token_bucket", "token_bucket")];
+    let algorithm = options.read("algorithm", errors, |entry| entry.choice(&algorithms));
+    let is_not_bucket = algorithm != Some("token_bucket") && errors.count() == before && options.lacks("algorithm");
+    let misplaced_burst = options.key("burst").filter(|_| is_not_bucket);
+    if let Some(burst) = &misplaced_burst {
+        errors.on(burst, r#"only a token bucket has a `burst`: add `algorithm = "token_bucket"`, or remove it"#);
+    }
+
+    let limit = options.read("limit", errors, Entry::positive_number);
+    let window = options.read("window", errors, Entry::duration);
+    let name = options.read("name", errors, Entry::text);
+    let keys = options.take("key", errors).map(|entry| keys(&entry, errors)).unwrap_or_default();
+    let burst = options.read("burst", errors, Entry::positive_number);
+    let cost = options.read("cost", errors, cost);
+    let limit_with = options.read("limit_with", errors, Entry::function);
+    let exempt = options.read("exempt", errors, Entry::function);
+    let count = options.read("count", errors, count);
+    let failure_rules = [("local", "Local"), ("allow", "Allow"), ("deny", "Deny")];
+    let on_store_error = options.read("on_store_error", errors, |entry| entry.choice(&failure_rules));
+    let ban = options.read("ban", errors, Entry::number);
+    let ban_for = options.read("ban_for", errors, Entry::duration).filter(|_| ban.is_some());
+    let penalties = [("restart", "Restart"), ("backoff", "Backoff")];
+    let penalty = options.read("penalty", errors, |entry| entry.choice(&penalties));
+    let shadow = options.flag("shadow", errors);
+
+    let (most_name, most) = burst.as_ref().map_or(("limit", limit.as_ref()), |burst| ("burst", Some(burst)));
+    if let Some(Cost::Fixed(cost)) = &cost
+        && let (Some(each), Some(most)) = (cost.literal, most.and_then(|most| most.literal))
+        && each > most
+    {
+        let message = format!("a `cost` of {each} is above the `{most_name}` of {most}, so every call would be refused");
+        errors.on(&cost.expr, format!("{message}; lower the cost or raise the {most_name}"));
+    }
+
+    let policy = Policy {
+        limit: limit?,
+        window: window?,
+        name,
+        keys,
+        algorithm,
+        burst,
+        cost,
+        limit_with,
+        exempt,
+        count,
+        on_store_error,
+        ban,
+        ban_for,
+        penalty,
+        shadow,
+    };
+    (errors.count() == before && options.lacks("algorithm")).then_some(policy)
+}
+
+fn keys(entry: &Entry, errors: &mut Errors) -> Vec<Spanned<Key>> {
+    let written: Vec<_> = match errors.keep(entry.expr()) {
+        Some(Expr::Array(list)) if list.elems.is_empty() => {
+            errors.push(entry.wrong("needs at least one key"));
+            Vec::new()
+        }
+        Some(Expr::Array(list)) => list.elems.iter().map(bare_expr).collect(),
+        single => single.into_iter().collect(),
+    };
+    written.into_iter().filter_map(|expr| Some(spanned(errors.keep(key(expr))?, expr))).collect()
+}
+
+fn key(expr: &Expr) -> syn::Result<Key> {
+    let wrong = |message: &str| syn::Error::new_spanned(expr, message);
+    let unknown = |word: &str| match nearest(word, PLAIN_KEYS.map(|(word, _)| word)) {
+        Some(nearest) => wrong(&format!("this is not a key; did you mean \"{nearest}\"?")),
+        None => wrong(&format!("this is not a key; expected {KEY_FORMS}")),
+    };
+    if let Some(text) = text_of(expr) {
+        let plain = PLAIN_KEYS.iter().find(|(word, _)| *word == text.value);
+        return plain.map(|(_, variant)| Key::Plain(variant)).ok_or_else(|| unknown(&text.value));
+    }
+    let Expr::Call(call) = expr else {
+        return Err(unknown(&ident_of(expr).map(Ident::to_string).unwrap_or_default()));
+    };
+    let inputs: Vec<_> = call.args.iter().map(bare_expr).collect();
+    match (ident_of(&call.func).map(Ident::to_string).as_deref(), inputs.as_slice()) {
+        (Some("header"), [name]) if let Some(name) = text_of(name) => Ok(Key::Header(name.value.to_ascii_lowercase())),
+        (Some("header"), _) => Err(wrong(r#"`header` takes a name in quotes, as in `header("x-api-key")`"#)),
+        (Some("with"), [function @ (Expr::Path(_) | Expr::Closure(_))]) => Ok(Key::With((*function).clone())),
+        (Some("with"), _) => Err(wrong("`with` takes the name of a function, as in `with(tenant)`")),
+        (Some("arg"), inputs) => arg_key(inputs).map(Key::Arg).ok_or_else(|| {
+            wrong("`arg` takes a parameter, as in `arg(email)`, `arg(form.email)` or `arg(email, with = normalize)`")
+        }),
+        _ => Err(unknown("")),
+    }
+}
+
+fn arg_key(inputs: &[&Expr]) -> Option<ArgKey> {
+    let (mut place, with) = match inputs {
+        [place] => (*place, None),
+        [place, Expr::Assign(with)] if ident_of(&with.left)? == "with" => (*place, Some((*with.right).clone())),
+        _ => return None,
+    };
+    let mut fields = Vec::new();
+    while let Expr::Field(field) = place {
+        fields.insert(0, field.member.clone());
+        place = &field.base;
+    }
+    Some(ArgKey { param: ident_of(place)?.clone(), fields, with })
+}
+
+fn cost(entry: &Entry) -> syn::Result<Cost> {
+    match entry.expr()? {
+        Expr::Closure(closure) => {
+            let params = closure.inputs.iter().map(closure_param).collect::<syn::Result<_>>()?;
+            Ok(Cost::Closure { params, closure: closure.clone() })
+        }
+        // Constants are upper case, by a convention that the compiler warns about.
+        Expr::Path(path) if path.path.segments.last().is_some_and(|last| has_lower_case(&last.ident)) => {
+            Ok(Cost::Function(Expr::Path(path.clone())))
+        }
+        _ => entry.positive_number().map(Cost::Fixed),
+    }
+}
+
+fn closure_param(pattern: &Pat) -> syn::Result<Ident> {
+    match pattern {
+        Pat::Ident(param) => Ok(param.ident.clone()),
+        Pat::Type(typed) => closure_param(&typed.pat),
+        _ => Err(syn::Error::new_spanned(pattern, "name a parameter of the method here, as in `|ids| ids.len()`")),
+    }
+}
+
+fn count(entry: &Entry) -> syn::Result<Count> {
+    match entry.function() {
+        Ok(function) => Ok(Count::When(function)),
+        Err(_) => entry.choice(&[("all", "All"), ("failures", "Failures")]).map(Count::Plain),
+    }
+}
+
+fn ident_of(expr: &Expr) -> Option<&Ident> {
+    match bare_expr(expr) {
+        Expr::Path(path) => path.path.get_ident(),
+        _ => None,
+    }
+}
+
+fn has_lower_case(ident: &Ident) -> bool {
+    ident.to_string().contains(char::is_lowercase)
+}

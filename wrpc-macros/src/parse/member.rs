@@ -1,0 +1,189 @@
+//! `#[procedure]`, `#[subscription]` and `#[event]`.
+
+use proc_macro2::{Ident, TokenStream, TokenTree};
+use quote::{ToTokens, quote};
+use syn::{Attribute, FnArg, Meta};
+
+use super::{
+    block::Method,
+    common,
+    names::{self, Case},
+    options::{Entry, Options, Usage, name_of, spanned},
+    route,
+    signature::{self, HELPERS},
+};
+use crate::{
+    errors::Errors,
+    model::{Kind, Member, Queue},
+    tokens,
+};
+
+/// The options beside the common ones, and the kinds of member that take each.
+const OPTIONS: &[(Usage, &[Kind])] = &[
+    (r#"name = "login""#, &Kind::ALL),
+    (r#"http = "POST /login""#, &[Kind::Procedure]),
+    ("status = 201", &[Kind::Procedure]),
+    (r#"timeout = "5s""#, &[Kind::Procedure, Kind::Event]),
+    ("queue(concurrency = 4)", &[Kind::Procedure, Kind::Event]),
+    ("blocking", &[Kind::Procedure, Kind::Event]),
+    ("abort_on_cancel", &[Kind::Procedure]),
+    ("max_open = 3", &[Kind::Subscription]),
+];
+
+/// Reads a method and removes its helper attributes. `None` for an ordinary method.
+pub(super) fn member(method: &mut Method, case: Case, errors: &mut Errors) -> Option<Member> {
+    let member = marker(method, errors).map(|(kind, options)| read(kind, options, method, case, errors));
+    strip(method);
+    member
+}
+
+/// Removes the attributes that the compiler would not know.
+pub(super) fn strip(method: &mut Method) {
+    method.attrs.retain(|attr| kind_of(attr).is_none() && !is_stray_limit(attr) && conditional_marker(attr).is_none());
+    for input in &mut method.signature.inputs {
+        if let FnArg::Typed(input) = input {
+            input.attrs.retain(|attr| !is_param_helper(attr));
+        }
+    }
+}
+
+/// As [`strip`], for any item.
+pub(crate) fn without_helpers(item: TokenStream) -> TokenStream {
+    let Ok(mut method) = syn::parse2::<Method>(item.clone()) else { return item };
+    strip(&mut method);
+    method.into_token_stream()
+}
+
+/// Finds the attribute that makes `method` a member, and gives its options.
+fn marker(method: &Method, errors: &mut Errors) -> Option<(Kind, TokenStream)> {
+    let before = errors.count();
+    for attr in &method.attrs {
+        if is_stray_limit(attr) {
+            errors.on(attr.path(), "`rate_limit` is an option of the member: write `#[procedure(rate_limit(..))]`");
+        } else if let Some(marker) = conditional_marker(attr) {
+            errors.on(&marker, format!("`#[{marker}]` cannot be inside `cfg_attr`; put a `#[cfg]` on the method"));
+        }
+    }
+    let mut markers = method.attrs.iter().filter_map(|attr| Some((kind_of(attr)?, attr)));
+    let Some((kind, attr)) = markers.next() else {
+        let typed = method.signature.inputs.iter().filter_map(|input| match input {
+            FnArg::Typed(input) => Some(input),
+            FnArg::Receiver(_) => None,
+        });
+        let helper = typed.flat_map(|input| &input.attrs).find(|attr| is_param_helper(attr));
+        if let Some(helper) = helper.filter(|_| errors.count() == before) {
+            errors.on(helper, "this applies to a member's arguments; mark the method `#[procedure]`, or remove it");
+        }
+        return None;
+    };
+    for (_, extra) in markers {
+        errors.on(extra.path(), format!("this method is already a `#[{kind}]`; put all its options in that attribute"));
+    }
+    let options = match &attr.meta {
+        Meta::Path(_) => TokenStream::new(),
+        Meta::List(list) => list.tokens.clone(),
+        Meta::NameValue(pair) => {
+            errors.on(pair, format!(r#"options go in parentheses, as in `#[{kind}(name = "login")]`"#));
+            TokenStream::new()
+        }
+    };
+    Some((kind, options))
+}
+
+fn read(kind: Kind, options: TokenStream, method: &Method, case: Case, errors: &mut Errors) -> Member {
+    let mut options = options_of(kind, options, errors);
+    let ident = &method.signature.ident;
+    let name = options.read("name", errors, names::explicit).unwrap_or_else(|| spanned(case.apply(ident), ident));
+    let common = common::common(&mut options, Some(kind), errors);
+    let route = route::route(&mut options, errors);
+    let timeout = options.read("timeout", errors, Entry::duration);
+    let queue = options.take("queue", errors).and_then(|entry| queue(&entry, errors));
+    let max_open = options.read("max_open", errors, Entry::positive_number);
+    let mut blocking = options.read("blocking", errors, |entry| entry.flag().map(|()| entry.span()));
+    let abort_on_cancel = options.read("abort_on_cancel", errors, |entry| entry.flag().map(|()| entry.span()));
+    let signature = signature::signature(kind, &method.signature, case, errors);
+
+    if let Some(blocking) = blocking.take_if(|_| signature.as_ref().is_some_and(|signature| signature.is_async)) {
+        errors.at(blocking, "`blocking` runs a plain `fn` on a thread of its own; remove either it or `async`");
+    }
+    if let Some(abort) = abort_on_cancel.filter(|_| blocking.is_some()) {
+        errors.at(abort, "a `blocking` method cannot be stopped midway; remove this, and check `cx.is_cancelled()`");
+    }
+
+    let cfgs = method.attrs.iter().filter(|attr| attr.path().is_ident("cfg"));
+    Member {
+        kind,
+        method: ident.clone(),
+        name,
+        doc: common::doc(&method.attrs),
+        cfgs: quote!(#(#cfgs)*),
+        deprecated: method.attrs.iter().any(|attr| attr.path().is_ident("deprecated")),
+        common,
+        route,
+        timeout,
+        queue,
+        max_open,
+        blocking: blocking.is_some(),
+        abort_on_cancel: abort_on_cancel.is_some(),
+        signature,
+    }
+}
+
+fn options_of(kind: Kind, tokens: TokenStream, errors: &mut Errors) -> Options {
+    let mut options = Options::free(tokens, common::OPTIONS[0], errors);
+    let mut known = common::OPTIONS.to_vec();
+    for (usage, kinds) in OPTIONS {
+        if kinds.contains(&kind) {
+            known.push(usage);
+            continue;
+        }
+        for entry in options.take_all(name_of(usage)) {
+            let message = match entry.name() {
+                "http" => "a route answers one request, so only a `#[procedure]` can have one".to_owned(),
+                name => format!("`{name}` is for a `#[{}]`, and means nothing on a `#[{kind}]`", kinds[0]),
+            };
+            errors.at(entry.span(), format!("{message}; remove it"));
+        }
+    }
+    for entry in ["limit", "window"].into_iter().flat_map(|name| options.take_all(name)) {
+        errors.at(entry.span(), format!("`{}` goes inside `{}`", entry.name(), common::OPTIONS[2]));
+    }
+    options.restrict(&format!("`#[{kind}]`"), &known, errors)
+}
+
+fn queue(entry: &Entry, errors: &mut Errors) -> Option<Queue> {
+    let known = ["concurrency = 4", "size = 100", r#"timeout = "5s""#];
+    let mut options = Options::parse(errors.keep(entry.list())?, "`queue`", &known, errors);
+    if options.lacks("concurrency") {
+        errors.push(entry.wrong("must say how many calls may run at once"));
+    }
+    let concurrency = options.read("concurrency", errors, Entry::positive_number);
+    let size = options.read("size", errors, Entry::number);
+    let timeout = options.read("timeout", errors, Entry::duration);
+    Some(Queue { concurrency: concurrency?, size, timeout })
+}
+
+/// Recognises `#[procedure]` and `#[wrpc::procedure]` alike.
+fn kind_of(attr: &Attribute) -> Option<Kind> {
+    kind_named(&attr.path().segments.last()?.ident)
+}
+
+fn kind_named(name: &Ident) -> Option<Kind> {
+    Kind::ALL.into_iter().find(|kind| name == kind.attribute())
+}
+
+/// The `procedure` of `#[cfg_attr(.., procedure)]`, which the compiler would expand only after `#[unit]` has run.
+fn conditional_marker(attr: &Attribute) -> Option<TokenTree> {
+    let is_marker = |token: &TokenTree| matches!(token, TokenTree::Ident(name) if kind_named(name).is_some());
+    let list = attr.meta.require_list().ok().filter(|list| list.path.is_ident("cfg_attr"))?;
+    let outermost = list.tokens.clone().into_iter().filter(|token| !matches!(token, TokenTree::Group(_)));
+    tokens::find(outermost.skip(1).collect::<TokenStream>(), &is_marker)
+}
+
+fn is_stray_limit(attr: &Attribute) -> bool {
+    attr.path().is_ident("rate_limit")
+}
+
+fn is_param_helper(attr: &Attribute) -> bool {
+    HELPERS.iter().any(|helper| attr.path().is_ident(helper))
+}

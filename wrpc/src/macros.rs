@@ -1,0 +1,186 @@
+//! The macros, documented here so that their examples can run.
+
+/// Makes the marked methods of an impl block callable over every transport.
+///
+/// ```
+/// use wrpc::{Context, Error, Event, Result, Router, unit};
+///
+/// struct Chat;
+///
+/// #[unit(version = 2, access = "public", emits(message = String))]
+/// impl Chat {
+///     /// Doc comments show in introspection.
+///     #[procedure(rate_limit(limit = 5, window = "60s"), http = "POST /rooms/{room}")]
+///     async fn say(&self, cx: &Context, room: &str, #[garde(length(max = 200))] text: String) -> Result<()> {
+///         if room != "lobby" {
+///             return Err(Error::new(404, "No such room"));
+///         }
+///         cx.connection().emit(Self::MESSAGE, text)?;
+///         Ok(())
+///     }
+/// }
+///
+/// let router = Router::builder().unit(Chat).build()?;
+/// assert!(router.members().any(|(_, member)| member.method() == "chat.v2/say"));
+/// # Ok::<_, wrpc::BuildError>(())
+/// ```
+///
+/// Its members are the methods marked [`#[procedure]`](macro@procedure), [`#[subscription]`](macro@subscription) or
+/// [`#[event]`](macro@event). Those attributes need no import, and the methods stay ordinary methods.
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | `name = "auth"` | The name on the wire. By default, the type's name in snake case. |
+/// | `version = 2` | Makes the name `auth.v2`. |
+/// | `rename_all = "camelCase"` | The case of members, parameters and emitted events on the wire. |
+/// | `access`, `role`, `meta(..)` | Defaults for the members. |
+/// | `rate_limit(..)` | One bucket across all members, beside their own. See [`policy!`](crate::policy). |
+/// | `hooks(on_request = audit)` | [`Hooks`](crate::Hooks) for all members, and `on_connect` and `on_disconnect`. |
+/// | `emits(..)` | The events that the unit sends; see below. |
+/// | `three_part_args` | Packets for a member with a route carry `{params, query, body}`, as the JavaScript client sends them. |
+/// | `crate = path` | Where wrpc is, if it is not `::wrpc`. |
+///
+/// # Emitted events
+///
+/// Each entry of `emits` becomes a constant of type [`Event`](crate::Event).
+///
+/// ```
+/// struct Board;
+///
+/// #[wrpc::unit(emits(
+///     /// Someone drew a line.
+///     line = [f32; 4],
+///     cursor(lossy) = (f32, f32),
+///     confirm_clear(answer = bool) = String,
+/// ))]
+/// impl Board {}
+///
+/// let ask: wrpc::Event<String, bool> = Board::CONFIRM_CLEAR;
+/// assert_eq!(ask.name(), "board/confirm_clear");
+/// ```
+pub use wrpc_macros::unit;
+
+/// Marks a method of a [`#[unit]`](macro@unit) as a call with one answer.
+///
+/// ```
+/// use wrpc::{Context, Result, unit};
+///
+/// struct Users;
+///
+/// #[unit]
+/// impl Users {
+///     #[procedure(role = "admin", http = "POST /users", status = 201, timeout = "5s")]
+///     async fn create(&self, cx: &Context, #[garde(email)] email: &str, nickname: Option<String>) -> Result<u64> {
+///         Ok(1)
+///     }
+/// }
+/// ```
+///
+/// The parameters after `&self` and an optional `&Context` are the keys of the argument object. An `Option` may be
+/// absent. `#[serde(..)]` and `#[garde(..)]` work on a parameter as on a field, and `#[args]` makes one parameter the
+/// whole object. A type that implements `garde::Validate` is always validated.
+///
+/// The method may be async. It returns a `Serialize` type, `()`, or a `Result` of either whose error converts into
+/// [`Error`](crate::Error).
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | `name = "login"` | The name on the wire. By default, the method's. |
+/// | `access = "public"` | Anyone may call. The default, `"session"`, needs a signed-in caller. |
+/// | `role = "admin"` | The session must have this role. |
+/// | `rate_limit(..)` | A limit; may be repeated. See [`policy!`](crate::policy). |
+/// | `http = "GET /users/{id}"`, `status = 201` | A REST route, and the status of its successful answer. |
+/// | `timeout = "5s"` | Drops the handler and answers 408 after this long. |
+/// | `queue(concurrency = 4, size = 100, timeout = "5s")` | How many calls run at once, how many wait (1,000), and for how long. |
+/// | `blocking` | Runs a plain `fn` on a thread where it may block. |
+/// | `abort_on_cancel` | Drops the handler when its caller cancels or disconnects. By default it runs to its end. |
+/// | `hooks(pre_handler = check)` | [`Hooks`](crate::Hooks) for this member. |
+/// | `meta(tier = "gold")` | Constants for hooks, through [`Descriptor::meta`](crate::descriptor::Descriptor::meta). Introspection shows them. |
+pub use wrpc_macros::procedure;
+
+/// Marks a method of a [`#[unit]`](macro@unit) as a stream of values.
+///
+/// ```
+/// use futures_util::{Stream, StreamExt, stream};
+/// use wrpc::{Context, Tracked, unit};
+///
+/// struct Counter;
+///
+/// #[unit]
+/// impl Counter {
+///     #[subscription(max_open = 3)]
+///     fn count(&self, cx: &Context, up_to: u64) -> impl Stream<Item = Tracked<u64>> {
+///         let last = cx.last_event_id().and_then(|id| id.parse::<u64>().ok()).unwrap_or(0);
+///         stream::iter(last..up_to).map(|before| Tracked::new(before + 1, before + 1))
+///     }
+/// }
+/// ```
+///
+/// The method may be async, and may return a `Result` of a stream. The stream may borrow the unit, the context and the
+/// arguments. Its items are `Serialize`, or [`Tracked`](crate::Tracked) to carry an event id, or a `Result` of either:
+/// an `Err` ends the subscription with that error.
+///
+/// Parameters, `name`, `access`, `role`, `rate_limit`, `hooks` and `meta` are as for a
+/// [`#[procedure]`](macro@procedure); a limit counts openings, not values. `max_open = 3` is how many one caller may
+/// have open at once.
+pub use wrpc_macros::subscription;
+
+/// Marks a method of a [`#[unit]`](macro@unit) as the handler of a message that gets no answer.
+///
+/// ```
+/// struct Chat;
+///
+/// #[wrpc::unit]
+/// impl Chat {
+///     #[event(rate_limit(limit = 20, window = "1s", key = "connection"))]
+///     async fn typing(&self, room: String) {}
+/// }
+/// ```
+///
+/// The method returns `()` or a `Result` of it. Parameters and options are as for a
+/// [`#[procedure]`](macro@procedure), less `http`, `status` and `abort_on_cancel`.
+pub use wrpc_macros::event;
+
+/// Declares a limit as a constant. All members and routes that name it share its bucket.
+///
+/// ```
+/// use wrpc::{limit::Policy, policy, unit};
+///
+/// const AUTH: Policy = policy!(name = "auth", limit = 5, window = "60s", ban = 3, ban_for = "1h");
+///
+/// struct Auth;
+///
+/// #[unit(access = "public")]
+/// impl Auth {
+///     #[procedure(rate_limit(policy = AUTH))]
+///     fn login(&self, user: String, password: String) {}
+///
+///     #[procedure(rate_limit(policy = AUTH), rate_limit(limit = 3, window = "1h", key = arg(email)))]
+///     fn reset_password(&self, email: String) {}
+/// }
+/// ```
+///
+/// The options are those of `rate_limit(..)`. Here `name` is required, and nothing can depend on arguments.
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | `limit = 5`, `window = "60s"` | How many calls, in how long. A number may be a `u32` constant. |
+/// | `key = "user"` | What is counted together: `"ip"` (the default), `"connection"`, `"user"`, `"session"`, `"global"`, `header("x-api-key")`, `with(function)`, `arg(email)`, `arg(form.email)`, `arg(email, with = function)`, or a list of these. |
+/// | `algorithm = "fixed"` | `"sliding"` (the default), `"fixed"`, or `"token_bucket"`, which takes `burst = 10`. |
+/// | `cost = 2` | What one call uses up: a number, a closure that names parameters (`\|ids\| ids.len()`), or a function that is lent all of them. |
+/// | `name = "login"` | Names the bucket in answers, metrics and Redis. |
+/// | `limit_with = function` | Gives this caller's limit and window, from the context. |
+/// | `count = "failures"` | Gives back the calls that succeed. Or a `fn(Result<(), &Error>) -> bool` that says which count. |
+/// | `on_store_error = "deny"` | While the store is down: `"local"` (the default), `"allow"` or `"deny"`. |
+/// | `ban = 3`, `ban_for = "1h"` | After this many refusals the answer is 403. |
+/// | `penalty = "backoff"` | A refusal restarts the window (`"restart"`), or doubles the wait. |
+/// | `exempt = function` | Says from the context which calls are not counted. |
+/// | `shadow` | Counts and reports, but refuses nothing. |
+///
+/// On a member, `rate_limit(off)` lifts the unit's limits and the router's default.
+#[macro_export]
+macro_rules! policy {
+    ($($options:tt)*) => {
+        $crate::__private::policy!($crate $($options)*)
+    };
+}

@@ -1,0 +1,289 @@
+//! Tells by type, never by spelling, what a method returned: nothing, a value, or a `Result` of either.
+//!
+//! Generated code calls `returned(&value).kind()`. Method lookup follows `Deref` from the most specific probe to the
+//! least, and stops at the first that has a `kind` for this type. No `kind` has a bound: a `Result` whose error does
+//! not convert must be a compile error in the next call, not fall through and go out as `{"Err": ..}`.
+
+use std::{any::type_name, marker::PhantomData, ops::Deref};
+
+use futures_util::Stream;
+use serde::Serialize;
+
+use crate::{
+    Error, Result, Tracked,
+    dispatch::{Admitted, Feed, Output},
+};
+
+/// Probes what a procedure returned.
+#[inline]
+pub fn returned<T>(value: &T) -> Returned<T> {
+    Returned(given(value))
+}
+
+/// Probes a value that may be a `Result`.
+#[inline]
+pub fn given<T>(_: &T) -> Given<T> {
+    Given(PhantomData)
+}
+
+/// The probe for the cases that are particular to procedures.
+#[derive(Debug)]
+pub struct Returned<T>(Given<T>);
+
+/// The probe for `Result`.
+#[derive(Debug)]
+pub struct Given<T>(PhantomData<fn() -> T>);
+
+macro_rules! kinds {
+    ($(impl$(<$($generic:ident),*>)? for $probe:ty => $kind:ident;)*) => {$(
+        impl$(<$($generic),*>)? $probe {
+            /// What kind of value this is.
+            #[inline]
+            pub fn kind(&self) -> $kind {
+                $kind
+            }
+        }
+    )*};
+}
+
+kinds! {
+    impl for Returned<()> => Empty;
+    impl<E> for Returned<Result<(), E>> => Empty;
+    impl<T, E, F> for Returned<Result<Result<T, E>, F>> => Nested;
+    impl<T, E> for Returned<Option<Result<T, E>>> => Nested;
+    impl<T, E> for Given<Result<T, E>> => Fallible;
+    impl for Plain => Plain;
+}
+
+impl<T> Deref for Returned<T> {
+    type Target = Given<T>;
+
+    fn deref(&self) -> &Given<T> {
+        &self.0
+    }
+}
+
+impl<T> Deref for Given<T> {
+    type Target = Plain;
+
+    fn deref(&self) -> &Plain {
+        &Plain
+    }
+}
+
+/// `()` or `Result<(), E>`.
+#[derive(Debug)]
+pub struct Empty;
+
+impl Empty {
+    /// Answers with nothing, or with the error.
+    #[inline]
+    pub fn reply(self, admitted: Admitted<'_>, value: impl NoValue) -> Result<Output> {
+        value.into_result()?;
+        admitted.done()
+    }
+}
+
+/// Any other `Result`.
+#[derive(Debug)]
+pub struct Fallible;
+
+impl Fallible {
+    /// The value, or the error.
+    #[inline]
+    pub fn value<T, E: IntoError>(self, value: Result<T, E>) -> Result<T> {
+        value.map_err(E::into_error)
+    }
+
+    /// Answers with the value, or with the error.
+    #[inline]
+    pub fn reply<T: Reply, E: IntoError>(self, admitted: Admitted<'_>, value: Result<T, E>) -> Result<Output> {
+        self.value(value)?.reply(admitted)
+    }
+}
+
+/// Anything else.
+#[derive(Debug)]
+pub struct Plain;
+
+impl Plain {
+    /// The value.
+    #[inline]
+    pub fn value<T>(self, value: T) -> Result<T> {
+        Ok(value)
+    }
+
+    /// Answers with the value.
+    #[inline]
+    pub fn reply(self, admitted: Admitted<'_>, value: impl Reply) -> Result<Output> {
+        value.reply(admitted)
+    }
+}
+
+/// A `Result` inside a `Result` or an `Option`.
+#[derive(Debug)]
+pub struct Nested;
+
+impl Nested {
+    /// Cannot be called: its bound is the error message.
+    pub fn reply(self, admitted: Admitted<'_>, value: impl Flat) -> Result<Output> {
+        value.reply(admitted)
+    }
+}
+
+/// Checks what a subscription returned.
+#[inline]
+pub fn stream<S: Values>(stream: S) -> S::Stream {
+    stream.into_stream()
+}
+
+/// Sends one value of a subscription.
+#[inline]
+pub fn send(feed: &mut Feed<'_>, item: impl Item) -> Result<()> {
+    item.send(feed)
+}
+
+/// Refuses a `Result` that the probes could not see, as behind `impl Serialize` or a generic unit's parameter.
+///
+/// The name is a constant, so an optimized build has none of this.
+#[inline]
+fn no_hidden_result<T>(value: &T) -> Result<&T> {
+    let mut name = type_name::<T>();
+    let wrappers = ["&", "core::option::Option<", "alloc::boxed::Box<", "alloc::sync::Arc<"];
+    while let Some(inner) = wrappers.iter().find_map(|wrapper| name.strip_prefix(wrapper)) {
+        name = inner;
+    }
+    if name.starts_with("core::result::Result<") { Err(hidden_result(type_name::<T>())) } else { Ok(value) }
+}
+
+#[cold]
+fn hidden_result(name: &str) -> Error {
+    Error::internal(format!("`{name}` would send an `Err` as a success; make `Result` the outermost return type"))
+}
+
+/// A value that a procedure can answer with.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be sent to a caller",
+    label = "`{Self}` does not implement `Serialize`",
+    note = "add `#[derive(serde::Serialize)]` to it",
+    note = "a procedure returns a `Serialize` type, `()`, or a `Result` of either; a stream needs `#[subscription]`"
+)]
+pub trait Reply {
+    /// Answers with it.
+    fn reply(&self, admitted: Admitted<'_>) -> Result<Output>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize> Reply for T {
+    #[inline]
+    fn reply(&self, admitted: Admitted<'_>) -> Result<Output> {
+        admitted.reply(no_hidden_result(self)?)
+    }
+}
+
+/// An error that a method can fail with.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` does not say what the caller is told",
+    label = "`{Self}` does not convert into `wrpc::Error`",
+    note = "return `wrpc::Result<T>`, and turn a foreign error into a 500 with `.or_internal()?` (`wrpc::ResultExt`)",
+    note = "for an error type of your own, choose the codes in `impl From<{Self}> for wrpc::Error`"
+)]
+pub trait IntoError {
+    /// Converts it.
+    fn into_error(self) -> Error;
+}
+
+#[diagnostic::do_not_recommend]
+impl<E: Into<Error>> IntoError for E {
+    fn into_error(self) -> Error {
+        self.into()
+    }
+}
+
+/// What an event's method can return.
+#[diagnostic::on_unimplemented(
+    message = "an event has no answer, so nobody would receive this `{Self}`",
+    label = "expected `()` or `Result<()>`",
+    note = "return nothing, or make this method a `#[procedure]`"
+)]
+pub trait NoValue {
+    /// The error, if there is one.
+    fn into_result(self) -> Result<()>;
+}
+
+#[diagnostic::do_not_recommend]
+impl NoValue for () {
+    #[inline]
+    fn into_result(self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl<E: IntoError> NoValue for Result<(), E> {
+    #[inline]
+    fn into_result(self) -> Result<()> {
+        self.map_err(E::into_error)
+    }
+}
+
+/// Implemented for nothing.
+#[diagnostic::on_unimplemented(
+    message = "the inner `Err` of `{Self}` would be sent as a success",
+    label = "`Result` must be the outermost type, and the only one",
+    note = "pass the inner error on with `?`, or turn an `Option<Result<T>>` inside out with `.transpose()`"
+)]
+pub trait Flat {
+    /// Answers with it.
+    fn reply(&self, admitted: Admitted<'_>) -> Result<Output>;
+}
+
+/// What a subscription's method can return, alone or in a `Result`.
+#[diagnostic::on_unimplemented(
+    message = "a subscription returns a stream, and `{Self}` is not one",
+    label = "expected `impl Stream<Item = T>`, or a `Result` of one",
+    note = "to answer with one value, make this method a `#[procedure]`"
+)]
+pub trait Values {
+    /// The stream. As a type of its own, it keeps a failed bound from being reported again by each use.
+    type Stream: Stream;
+
+    /// Gives the stream.
+    fn into_stream(self) -> Self::Stream;
+}
+
+#[diagnostic::do_not_recommend]
+impl<S: Stream> Values for S {
+    type Stream = S;
+
+    #[inline]
+    fn into_stream(self) -> S {
+        self
+    }
+}
+
+/// A value that a subscription can send.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be sent to a subscriber",
+    label = "the items of this stream do not implement `Serialize`",
+    note = "an item is a `Serialize` type, a `wrpc::Tracked` one, or a `Result` of either"
+)]
+pub trait Item {
+    /// Sends it.
+    fn send(&self, feed: &mut Feed<'_>) -> Result<()>;
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize> Item for T {
+    #[inline]
+    fn send(&self, feed: &mut Feed<'_>) -> Result<()> {
+        feed.send(no_hidden_result(self)?, None)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Serialize> Item for Tracked<T> {
+    #[inline]
+    fn send(&self, feed: &mut Feed<'_>) -> Result<()> {
+        feed.send(no_hidden_result(&self.value)?, Some(&self.id))
+    }
+}
