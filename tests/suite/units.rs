@@ -42,6 +42,6 @@ async fn refused_paths(client: &Client, method: &str, args: impl Serialize) -> V
 /// Sends a call whose arguments are exactly this text, and gives the packet that answers it.
 async fn raw_call(unit: impl Unit, method: &str, args: &str) -> Value {
     let mut port = router(unit).port(caller()).await.unwrap();
-    port.to_server.send(format!(r#"{{"type":"call","id":1,"method":"{method}","args":{args}}}"#)).await.unwrap();
-    serde_json::from_slice(port.from_server.recv().await.unwrap().as_bytes()).unwrap()
+    port.send(format!(r#"{{"type":"call","id":1,"method":"{method}","args":{args}}}"#)).await.unwrap();
+    serde_json::from_slice(port.recv().await.unwrap().as_bytes()).unwrap()
 }

@@ -50,7 +50,8 @@ const OFF_BESIDE_LIMIT: &str = "`off` cannot stand beside a limit; keep either `
 fn name(member: &Member, earlier: &[Member], errors: &mut Errors) {
     let name = &member.name.value;
     if RESERVED.contains(&name.as_str()) {
-        let message = format!("the protocol reserves the name `{name}`; choose another, as in `name = \"{name}_list\"`");
+        let message =
+            format!("the protocol reserves the name `{name}`; choose another, as in `name = \"{name}_list\"`");
         errors.at(member.name.span, message);
     }
     // The compiler reports two methods of one name better.
@@ -98,7 +99,8 @@ fn public(unit: &Unit, member: &Member, errors: &mut Errors) {
     let policies = || unit.limits_of(member).filter_map(Limit::declared);
     for key in policies().flat_map(|policy| &policy.keys) {
         if let Key::Plain(kind @ ("User" | "Session")) = key.value {
-            let message = format!("`{method}` is public, so its callers may have no {} to count by", kind.to_lowercase());
+            let message =
+                format!("`{method}` is public, so its callers may have no {} to count by", kind.to_lowercase());
             errors.at(key.span, format!("{message}; count by \"ip\", or {require_session}"));
         }
     }
@@ -107,8 +109,12 @@ fn public(unit: &Unit, member: &Member, errors: &mut Errors) {
     let picked: Option<Vec<_>> = unit.limits_of(member).map(|limit| limit.declared()?.picked_key()).collect();
     let is_complete = !unit.common.limits_incomplete && !member.common.limits_incomplete;
     if let Some(span) = picked.filter(|_| is_complete).and_then(|spans| spans.last().copied()) {
-        let message = format!("callers of the public `{method}` choose this key, and get a fresh bucket with each value");
-        errors.at(span, format!(r#"{message}; add a limit by address too, as in `rate_limit(limit = 100, window = "1m")`"#));
+        let message =
+            format!("callers of the public `{method}` choose this key, and get a fresh bucket with each value");
+        errors.at(
+            span,
+            format!(r#"{message}; add a limit by address too, as in `rate_limit(limit = 100, window = "1m")`"#),
+        );
     }
 }
 
@@ -116,7 +122,8 @@ fn params(signature: &Signature, errors: &mut Errors) {
     for (index, param) in signature.params.iter().enumerate() {
         let mut fields = signature.params[..index].iter().filter(|earlier| earlier.place == Place::Field);
         if let Some(other) = fields.find(|earlier| earlier.name == param.name && param.place == Place::Field) {
-            let message = format!("`{}` already has the key `{}` in the arguments; rename one", other.ident, param.name);
+            let message =
+                format!("`{}` already has the key `{}` in the arguments; rename one", other.ident, param.name);
             errors.on(&param.ident, message);
         }
         matched_params(&param.rules, signature, errors);

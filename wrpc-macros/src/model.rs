@@ -155,7 +155,10 @@ pub(crate) enum RuleKind {
     Plain(Ident),
     /// A variant of `IpKind`.
     Ip(&'static str),
-    Length { mode: Ident, bounds: Bounds },
+    Length {
+        mode: Ident,
+        bounds: Bounds,
+    },
     Range(Bounds),
     /// `contains`, `prefix` or `suffix`.
     Text(Ident, Expr),
@@ -245,7 +248,10 @@ pub(crate) enum Cost {
     /// A function that is lent every argument.
     Function(Expr),
     /// A closure that is lent the arguments that it names.
-    Closure { params: Vec<Ident>, closure: syn::ExprClosure },
+    Closure {
+        params: Vec<Ident>,
+        closure: syn::ExprClosure,
+    },
 }
 
 pub(crate) enum Count {

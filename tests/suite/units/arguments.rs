@@ -173,7 +173,10 @@ async fn args_takes_the_whole_object() {
 async fn serde_attributes_are_honoured() {
     let client = connect(Echo).await;
     for key in ["q", "query"] {
-        assert_eq!(result(&client, "echo/tuned", json!({key: "a\n", "tag": "b"})).await, json!(["a\n", 0, 10, "B", null]));
+        assert_eq!(
+            result(&client, "echo/tuned", json!({key: "a\n", "tag": "b"})).await,
+            json!(["a\n", 0, 10, "B", null])
+        );
     }
     assert_eq!(refused_paths(&client, "echo/tuned", json!({"text": "a", "tag": "b"})).await, json!([["q"]]));
     assert_eq!(result(&client, "echo/flattened", json!({"a": 2, "id": 1})).await, json!([1, {"a": 2}]));

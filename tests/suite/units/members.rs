@@ -63,7 +63,10 @@ fn member(name: &str) -> &'static Descriptor {
 fn names_follow_the_type_the_version_and_the_case() {
     let unit = UserAccounts::DESCRIPTOR;
     assert_eq!((unit.key(), unit.doc(), unit.three_part_args()), ("user_accounts.v2", "Accounts.", true));
-    assert_eq!(unit.members().iter().map(Descriptor::name).collect::<Vec<_>>(), ["findFile", "list", "purge", "changes"]);
+    assert_eq!(
+        unit.members().iter().map(Descriptor::name).collect::<Vec<_>>(),
+        ["findFile", "list", "purge", "changes"]
+    );
 
     let (signed_in, confirm): (Event<String>, Event<str, bool>) = (UserAccounts::SIGNED_IN, UserAccounts::CONFIRM);
     assert_eq!((signed_in.name(), confirm.name()), ("user_accounts.v2/signedIn", "user_accounts.v2/confirm"));
@@ -140,7 +143,10 @@ impl Traced {
 
 #[tokio::test]
 async fn hooks_attach_to_the_unit_and_the_member() {
-    assert_eq!(result(&connect(Traced).await, "traced/steps", ()).await, json!(["greeted", ["unit", "member", "last"]]));
+    assert_eq!(
+        result(&connect(Traced).await, "traced/steps", ()).await,
+        json!(["greeted", ["unit", "member", "last"]])
+    );
 }
 
 struct Cell<T>(T);

@@ -69,7 +69,7 @@ impl Answers {
     }
 
     #[subscription]
-    fn words(&self, cx: &Context, last: &str) -> impl Stream<Item = String> {
+    fn words<'a>(&'a self, cx: &'a Context, last: &'a str) -> impl Stream<Item = String> {
         stream::iter([self.0.as_str(), cx.descriptor().name(), last]).map(str::to_owned)
     }
 
@@ -146,8 +146,8 @@ async fn an_err_ends_a_subscription_before_it_starts_or_midway() {
 #[tokio::test]
 async fn a_tracked_item_carries_its_event_id() {
     let mut port = router(answers()).port(caller()).await.unwrap();
-    port.to_server.send(json!({"type": "subscribe", "id": 1, "method": "answers/tracked"}).to_string()).await.unwrap();
-    let packet: Value = serde_json::from_slice(port.from_server.recv().await.unwrap().as_bytes()).unwrap();
+    port.send(json!({"type": "subscribe", "id": 1, "method": "answers/tracked"}).to_string()).await.unwrap();
+    let packet: Value = serde_json::from_slice(port.recv().await.unwrap().as_bytes()).unwrap();
     assert_eq!(packet, json!({"type": "data", "id": 1, "data": 1, "eventId": "first"}));
 }
 

@@ -28,7 +28,8 @@ pub(super) fn validate(signature: &Signature) -> Option<TokenStream> {
 fn param(signature: &Signature, index: usize, param: &Param) -> Option<TokenStream> {
     let span = param.written.span();
     let dive = param.dive && !is_plain(&param.written);
-    let dive = dive.then(|| code_at!(span => __wrpc::Inspect(__value).kind().validate(__value, &mut __path, __report);));
+    let dive =
+        dive.then(|| code_at!(span => __wrpc::Inspect(__value).kind().validate(__value, &mut __path, __report);));
     if dive.is_none() && param.rules.is_empty() {
         return None;
     }

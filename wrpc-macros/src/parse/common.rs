@@ -34,9 +34,8 @@ const HOOKS: &[Usage] = &[
 
 /// `kind` is that of the member, or `None` for the unit.
 pub(super) fn common(options: &mut Options, kind: Option<Kind>, errors: &mut Errors) -> Common {
-    let access = options.read("access", errors, |entry| {
-        entry.choice(&[("public", Access::Public), ("session", Access::Session)])
-    });
+    let access = options
+        .read("access", errors, |entry| entry.choice(&[("public", Access::Public), ("session", Access::Session)]));
     let role = options.read("role", errors, |entry| {
         entry.text().and_then(|role| if role.value.is_empty() { Err(entry.wrong("cannot be empty")) } else { Ok(role) })
     });

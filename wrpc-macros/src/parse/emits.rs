@@ -52,10 +52,12 @@ fn event(input: ParseStream<'_>, case: Case, errors: &mut Errors) -> syn::Result
         }
     }
     if let Some(lossy) = lossy.take_if(|_| answer.is_some()) {
-        errors.on(lossy, "an event that waits for an `answer` must arrive, so it cannot be `lossy`; keep one of the two");
+        errors
+            .on(lossy, "an event that waits for an `answer` must arrive, so it cannot be `lossy`; keep one of the two");
     }
     if input.parse::<Option<Token![=]>>()?.is_none() {
-        let message = format!("give the type of this event's data, as in `{ident} = String`, or `{ident} = ()` for none");
+        let message =
+            format!("give the type of this event's data, as in `{ident} = String`, or `{ident} = ()` for none");
         return Err(syn::Error::new(ident.span(), message));
     }
 

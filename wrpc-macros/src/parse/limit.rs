@@ -142,7 +142,8 @@ fn policy(mut options: Options, span: Span, errors: &mut Errors) -> Option<Polic
         && let (Some(each), Some(most)) = (cost.literal, most.and_then(|most| most.literal))
         && each > most
     {
-        let message = format!("a `cost` of {each} is above the `{most_name}` of {most}, so every call would be refused");
+        let message =
+            format!("a `cost` of {each} is above the `{most_name}` of {most}, so every call would be refused");
         errors.on(&cost.expr, format!("{message}; lower the cost or raise the {most_name}"));
     }
 

@@ -16,12 +16,12 @@ use proc_macro2::TokenStream;
 use quote::ToTokens;
 use syn::{Expr, Path, ext::IdentExt, parse_quote};
 
-pub(crate) use self::{limit::shared_policy, member::without_helpers};
 use self::{
     block::Block,
     names::Case,
     options::{Entry, Options, Usage},
 };
+pub(crate) use self::{limit::shared_policy, member::without_helpers};
 use crate::{errors::Errors, model::Unit, tokens::last_segment};
 
 const OPTIONS: &[Usage] = &[

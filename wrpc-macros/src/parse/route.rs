@@ -62,7 +62,9 @@ fn segment(text: &str) -> Result<Segment, String> {
     match text.chars().find(|c| !c.is_ascii_alphanumeric() && !"-._~!$&'()+,;=:@".contains(*c)) {
         Some(stray) => Err(format!("a path cannot hold {stray:?}; use letters, digits and `-._~`")),
         None if text.is_empty() => Err("this path has an empty segment; remove the extra slash".into()),
-        None if matches!(text, "." | "..") => Err(format!("clients resolve `{text}` before they send a path; remove it")),
+        None if matches!(text, "." | "..") => {
+            Err(format!("clients resolve `{text}` before they send a path; remove it"))
+        }
         None => Ok(Segment::Literal(text.to_owned())),
     }
 }

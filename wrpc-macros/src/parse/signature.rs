@@ -71,12 +71,17 @@ fn receiver(kind: Kind, method: &syn::Signature) -> syn::Result<()> {
 /// Refuses what a packet cannot supply: type parameters, and the promise that `unsafe` asks for.
 fn plain(kind: Kind, method: &syn::Signature) -> syn::Result<()> {
     if let syn::Safety::Unsafe(token) = &method.safety {
-        return Err(syn::Error::new_spanned(token, format!("a `#[{kind}]` is called by peers, so it cannot be `unsafe`")));
+        return Err(syn::Error::new_spanned(
+            token,
+            format!("a `#[{kind}]` is called by peers, so it cannot be `unsafe`"),
+        ));
     }
     match method.generics.params.iter().find(|param| !matches!(param, GenericParam::Lifetime(_))) {
         Some(generic) => Err(syn::Error::new_spanned(
             generic,
-            format!("a `#[{kind}]` cannot be generic, as a caller cannot choose a type; name one, or make the unit generic"),
+            format!(
+                "a `#[{kind}]` cannot be generic, as a caller cannot choose a type; name one, or make the unit generic"
+            ),
         )),
         None => Ok(()),
     }
@@ -131,9 +136,11 @@ fn serde(attr: &Attribute, param: &mut Param) -> syn::Result<()> {
     for meta in attr.parse_args_with(parse_list)? {
         if meta.path().is_ident("rename") {
             let name = match &meta {
-                Meta::List(list) => {
-                    list.parse_args_with(parse_list)?.iter().find(|way| way.path().is_ident("deserialize")).and_then(text)
-                }
+                Meta::List(list) => list
+                    .parse_args_with(parse_list)?
+                    .iter()
+                    .find(|way| way.path().is_ident("deserialize"))
+                    .and_then(text),
                 _ => text(&meta),
             };
             let message = r#"`rename` takes the argument's key, as in `rename = "userId"`"#;
@@ -173,7 +180,8 @@ fn passing(ty: &Type) -> syn::Result<Passing> {
 fn owned(ty: &Type) -> syn::Result<TokenStream> {
     // serde accepts `Vec<&str>`, and then fails on the first string that has an escape.
     if tokens::find(ty, &|token| matches!(token, TokenTree::Punct(punct) if punct.as_char() == '&')).is_some() {
-        let message = "a reference can only be the whole parameter, or inside `Option`; use `String` or an owned type here";
+        let message =
+            "a reference can only be the whole parameter, or inside `Option`; use `String` or an owned type here";
         return Err(syn::Error::new_spanned(ty, message));
     }
     Ok(tokens::replace(ty, &|name, is_lifetime| (is_lifetime && name != "static").then(|| quote!(_))))
