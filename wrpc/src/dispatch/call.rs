@@ -61,7 +61,11 @@ impl<'a> Call<'a> {
         let Self { cx, progress, .. } = self;
         let entry = cx.entry();
         turn(cx, Step::Args).await;
-        charge(cx, Step::Args, Stage::Args, &values).await?;
+        if entry.descriptor.kind() == Kind::Consumer {
+            Box::pin(super::consume::pace(cx, &values)).await?;
+        } else {
+            charge(cx, Step::Args, Stage::Args, &values).await?;
+        }
         for hook in &entry.hooks.pre_handler {
             hook(cx).await?;
         }
@@ -146,6 +150,8 @@ impl<'a> Admitted<'a> {
     /// Begins to send a subscription's values.
     pub async fn open(self) -> Result<Feed<'a>> {
         let id = self.cx.0.id.as_ref().ok_or_else(|| Error::internal("a subscription without an id"))?;
+        // A subscription succeeds by opening, however it ends.
+        self.cx.plan().settle(self.cx, Ok(()));
         Ok(Feed { admitted: self, id, full: true, burst: 0 })
     }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use http::{Extensions, HeaderMap};
 use serde_json::{Map, Value};
 
-use crate::Identity;
+use crate::{Identity, Session};
 
 /// Who is at the other end: an address or a name, with headers and credentials.
 ///
@@ -24,10 +24,11 @@ pub struct Caller {
     extensions: Extensions,
     pub(super) meta: Option<Box<Map<String, Value>>>,
     pub(super) credentials: Option<Credentials>,
+    pub(super) stands_for_many: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Source {
+pub(crate) enum Source {
     Address(IpAddr),
     Name(Box<str>),
 }
@@ -36,6 +37,8 @@ pub(super) enum Source {
 pub(super) enum Credentials {
     Token(String),
     Verified(Box<Identity>),
+    /// The session of another connection, through which this one was set up.
+    Session(Session),
 }
 
 impl Caller {
@@ -51,7 +54,7 @@ impl Caller {
 
     fn new(source: Source) -> Self {
         let (headers, extensions) = Default::default();
-        Self { source, transport: "custom", headers, extensions, meta: None, credentials: None }
+        Self { source, transport: "custom", headers, extensions, meta: None, credentials: None, stands_for_many: false }
     }
 
     /// Names the transport, for logs and hooks.
@@ -96,6 +99,12 @@ impl Caller {
         self
     }
 
+    /// Lifts `connections_per_address`, for a name that many peers share and whose transport caps them itself.
+    pub(crate) fn standing_for_many(mut self) -> Self {
+        self.stands_for_many = true;
+        self
+    }
+
     /// The client's address, past any trusted proxies.
     pub fn address(&self) -> Option<IpAddr> {
         if let Source::Address(address) = self.source { Some(address) } else { None }
@@ -122,7 +131,7 @@ impl Caller {
     }
 
     /// What per-address bounds count by: one host commonly has a whole IPv6 /64.
-    pub(super) fn network(&self) -> Source {
+    pub(crate) fn network(&self) -> Source {
         match self.source {
             Source::Address(IpAddr::V6(address)) => Source::Address(IpAddr::V6((address.to_bits() >> 64 << 64).into())),
             ref source => source.clone(),

@@ -202,7 +202,11 @@ pub(super) async fn pace(cx: &Context, values: &ArgValues) -> Result<()> {
     let mut state = turn.state.lock();
     state.place = admitted?;
     state.is_postponed = state.place.is_none();
-    if state.is_postponed { Err(Error::refusal(503, "postponed", "The message goes back to its queue")) } else { Ok(()) }
+    if state.is_postponed {
+        Err(Error::refusal(503, "postponed", "The message goes back to its queue"))
+    } else {
+        Ok(())
+    }
 }
 
 impl Turn {

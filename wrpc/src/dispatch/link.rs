@@ -49,7 +49,9 @@ impl Router {
         let from_address = &connection.address().connections;
         if self.is_draining() {
             return Err(Error::draining());
-        } else if from_address.load(SeqCst) >= self.bounds().connections_per_address as u64 {
+        } else if !connection.caller().stands_for_many
+            && from_address.load(SeqCst) >= self.bounds().connections_per_address as u64
+        {
             return Err(Error::refusal(429, "too_many_connections", "Too many connections from this address"));
         } else if connections.len() >= self.bounds().connections {
             return Err(Error::refusal(503, "overloaded", "The server has too many connections"));

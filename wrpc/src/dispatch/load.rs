@@ -10,6 +10,7 @@ use std::{
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+use tokio_util::sync::CancellationToken;
 
 use super::{Connection, caller::Source};
 use crate::{Error, Result};
@@ -63,6 +64,8 @@ pub(super) struct Load {
     usage: Usage,
     by_address: Mutex<HashMap<Source, Arc<Address>, foldhash::fast::RandomState>>,
     draining: AtomicBool,
+    pub(super) began_draining: CancellationToken,
+    pub(super) overdue: CancellationToken,
     /// Told when something ends while draining.
     progress: Notify,
 }
@@ -96,6 +99,7 @@ impl Load {
 
     pub(super) fn start_draining(&self) {
         self.draining.store(true, SeqCst);
+        self.began_draining.cancel();
     }
 
     pub(super) fn note_progress(&self) {

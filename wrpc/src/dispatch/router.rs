@@ -106,6 +106,16 @@ impl Router {
         self.0.load.is_draining()
     }
 
+    /// Waits for a [shutdown](Self::shutdown) to begin, which is when a transport stops accepting.
+    pub fn draining(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.0.load.began_draining.clone().cancelled_owned()
+    }
+
+    /// Waits for a shutdown to run past its deadline.
+    pub(crate) fn overdue(&self) -> impl Future<Output = ()> + Send + use<> {
+        self.0.load.overdue.clone().cancelled_owned()
+    }
+
     /// Refuses new calls and connections with a 503, and closes each connection once its calls are answered.
     ///
     /// After `deadline`, the handlers that still run are [told](crate::Context::cancelled) and the remaining
@@ -122,6 +132,7 @@ impl Router {
         let drained = close_all(true, deadline).await;
         if !drained {
             tracing::warn!(?deadline, "calls were still running at the deadline of the shutdown");
+            self.0.load.overdue.cancel();
             close_all(false, LAST_CALL.min(deadline)).await;
         }
         drained

@@ -5,7 +5,9 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell};
 
-use super::{Access, Connection, Context, Descriptor, TokenChange, caller::Credentials, connection::Shared};
+use super::{
+    Access, Caller, Connection, Context, Descriptor, Router, TokenChange, caller::Credentials, connection::Shared,
+};
 use crate::{
     Error, Identity, Result,
     session::{Holder, Holding, Session, SessionId},
@@ -44,6 +46,14 @@ fn check_role(member: &Descriptor, session: &Session) -> Result<()> {
     }
 }
 
+impl Router {
+    /// The token that a caller presents.
+    pub(crate) fn token_of<'a>(&self, caller: &'a Caller) -> Option<&'a str> {
+        let header = self.0.token_header.as_ref().and_then(|name| caller.headers().get(name)?.to_str().ok());
+        header.or(if let Some(Credentials::Token(token)) = &caller.credentials { Some(token) } else { None })
+    }
+}
+
 impl Connection {
     /// The session that the connection holds now.
     pub fn session(&self) -> Option<Session> {
@@ -65,15 +75,14 @@ impl Connection {
     /// Looks up the credentials that the caller came with, once.
     pub(super) async fn restore(&self) -> Result<()> {
         let restore = async || {
-            let header = self.router().0.token_header.as_ref().and_then(|name| self.caller().headers().get(name));
-            let session = match (header.and_then(|token| token.to_str().ok()), &self.caller().credentials) {
-                (_, Some(Credentials::Verified(identity))) => {
-                    let session = self.router().sessions().vouch(Identity::clone(identity));
-                    session.inspect(|session| self.set_session(Some(session.clone())))
+            let held = |session: Option<Session>| session.inspect(|session| self.set_session(Some(session.clone())));
+            let session = match (&self.caller().credentials, self.router().token_of(self.caller())) {
+                (Some(Credentials::Verified(identity)), _) => {
+                    held(self.router().sessions().vouch(Identity::clone(identity)))
                 }
-                (Some(token), _) => self.present(token).await?,
-                (None, Some(Credentials::Token(token))) => self.present(token).await?,
-                (None, None) => return Ok(()),
+                (Some(Credentials::Session(session)), _) => held(Some(session.clone())),
+                (_, Some(token)) => self.present(token).await?,
+                (_, None) => return Ok(()),
             };
             if session.is_none() {
                 self.set_session(None);
