@@ -1,6 +1,7 @@
 //! What the code that `#[unit]` generates does, through the real pipeline.
 
 mod arguments;
+mod limits;
 mod members;
 mod results;
 mod validation;

@@ -106,7 +106,8 @@ fn public(unit: &Unit, member: &Member, errors: &mut Errors) {
     }
 
     // A stack that holds a shared policy is left to the compiler, which knows its keys.
-    let picked: Option<Vec<_>> = unit.limits_of(member).map(|limit| limit.declared()?.picked_key()).collect();
+    let enforced = unit.limits_of(member).filter(|limit| !limit.declared().is_some_and(|policy| policy.shadow));
+    let picked: Option<Vec<_>> = enforced.map(|limit| limit.declared()?.picked_key()).collect();
     let is_complete = !unit.common.limits_incomplete && !member.common.limits_incomplete;
     if let Some(span) = picked.filter(|_| is_complete).and_then(|spans| spans.last().copied()) {
         let message =

@@ -229,7 +229,7 @@ pub(crate) struct Policy {
 }
 
 pub(crate) enum Key {
-    /// A variant of `wrpc::limit::Key` that holds nothing.
+    /// A variant of `wrpc::limit::KeyBy` that holds nothing.
     Plain(&'static str),
     Header(String),
     With(Expr),
@@ -277,10 +277,13 @@ impl Unit {
 }
 
 impl Signature {
-    /// The position of the parameter that an attribute calls `name`: as it is written, or as it goes on the wire.
+    /// The position of the parameter that an attribute calls `name`: as it is written, with or without a leading
+    /// underscore, or as it goes on the wire.
     pub(crate) fn position(&self, name: &str) -> Option<usize> {
-        let written = self.params.iter().position(|param| param.ident.unraw() == name);
-        written.or_else(|| self.params.iter().position(|param| param.name == name))
+        let written: Vec<_> = self.params.iter().map(|param| param.ident.unraw().to_string()).collect();
+        (written.iter().position(|written| written == name))
+            .or_else(|| written.iter().position(|written| written.trim_start_matches('_') == name))
+            .or_else(|| self.params.iter().position(|param| param.name == name))
     }
 
     pub(crate) fn position_of(&self, ident: &Ident) -> Option<usize> {
@@ -302,16 +305,11 @@ impl Limit {
     }
 }
 
-impl Key {
-    /// Whether a caller picks its value, and so can have as many buckets as it likes.
-    pub(crate) fn is_picked(&self) -> bool {
-        matches!(self, Self::Header(_) | Self::Arg(_))
-    }
-}
-
 impl Policy {
+    /// Its first key, if a caller picks the values of all of them and so can have as many buckets as it likes.
     pub(crate) fn picked_key(&self) -> Option<Span> {
-        self.keys.iter().find(|key| key.value.is_picked()).map(|key| key.span)
+        let all_picked = self.keys.iter().all(|key| matches!(key.value, Key::Header(_) | Key::Arg(_)));
+        self.keys.first().filter(|_| all_picked).map(|key| key.span)
     }
 
     pub(crate) fn arg_keys(&self) -> impl Iterator<Item = &ArgKey> {

@@ -33,7 +33,7 @@ pub(super) fn declared(policy: &Policy) -> TokenStream {
         policy.penalty.map(ident).map(|penalty| code!(.penalty(__wrpc::limit::Penalty::#penalty))),
         policy.shadow.then(|| code!(.shadow())),
     ];
-    code!(__wrpc::limit::Policy::new(#limit, #window) #(.key(__wrpc::limit::Key::#keys))* #(#setters)*)
+    code!(__wrpc::limit::Policy::new(#limit, #window) #(.key(__wrpc::limit::KeyBy::#keys))* #(#setters)*)
 }
 
 fn key(key: &Key) -> TokenStream {
