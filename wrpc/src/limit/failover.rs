@@ -4,7 +4,7 @@ use std::{
     any::Any,
     sync::{
         Arc, Weak,
-        atomic::{AtomicBool, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
     time::{Duration, Instant},
 };
@@ -47,6 +47,7 @@ struct Shared<S> {
     refusals: Refusals,
     deadline: Duration,
     down: AtomicBool,
+    failures: AtomicU64,
     warned: Mutex<Option<Instant>>,
 }
 
@@ -58,12 +59,18 @@ impl<S: Store> Failover<S> {
             refusals: Refusals::new(),
             deadline,
             down: AtomicBool::new(false),
+            failures: AtomicU64::new(0),
             warned: Mutex::default(),
         }))
     }
 
     pub(super) fn is_down(&self) -> bool {
         self.0.down.load(Relaxed)
+    }
+
+    #[cfg(feature = "redis")]
+    pub(super) fn failures(&self) -> u64 {
+        self.0.failures.load(Relaxed)
     }
 
     /// Waits for the remote store until the deadline. After a failure, no call waits for it until it has answered a
@@ -76,6 +83,7 @@ impl<S: Store> Failover<S> {
     ) -> Result<T, StoreError> {
         let answer = within(self.0.deadline, operation).await;
         if let Err(error) = &answer {
+            self.0.failures.fetch_add(1, Relaxed);
             metrics::counter!("wrpc_limit_store_errors_total").increment(1);
             if !self.0.down.swap(true, Relaxed) {
                 let mut warned = self.0.warned.lock();

@@ -46,8 +46,7 @@ impl Refusals {
         now: Duration,
         estimate: impl Fn(&Charge) -> Verdict,
     ) -> Option<Verdicts> {
-        // The store has to hear of every attempt that could lead to a penalty or ban.
-        if charges.iter().any(|charge| charge.rule.counts_refusals()) {
+        if !charges.iter().all(|charge| is_repeatable(charge, charges)) {
             return None;
         }
         let waits: SmallVec<[_; 4]> = charges.iter().map(|charge| self.wait(charge, now)).collect();
@@ -71,12 +70,14 @@ impl Refusals {
         for ((charge, &version), verdict) in charges.iter().zip(versions).zip(verdicts) {
             let &Charge { rule, cost, .. } = charge;
             let counter = charge.counter();
-            // A counter that is named twice may have room for either charge alone.
-            let alone = || charges.iter().filter(|other| other.counter() == counter).count() == 1;
             let mut place = self.place(charge);
             if verdict.receipt.is_some() {
                 place.refusal.take_if(|refusal| refusal.counter == counter);
-            } else if !verdict.is_allowed() && place.version == version && cost <= rule.capacity() && alone() {
+            } else if !verdict.is_allowed()
+                && place.version == version
+                && cost <= rule.capacity()
+                && is_repeatable(charge, charges)
+            {
                 place.refusal = Some(Refusal { counter, rule, cost, at, wait: verdict.wait });
             }
         }
@@ -99,4 +100,10 @@ impl Refusals {
     fn place(&self, charge: &Charge) -> MutexGuard<'_, Place> {
         self.places[self.hasher.hash_one(charge.counter()) as usize % PLACES].lock()
     }
+}
+
+/// The store has to hear of every attempt that could lead to a penalty or ban. And a counter that is named twice may
+/// have room for either charge, but not for both.
+fn is_repeatable(charge: &Charge, among: &[Charge]) -> bool {
+    !charge.rule.counts_refusals() && among.iter().filter(|other| other.counter() == charge.counter()).count() == 1
 }

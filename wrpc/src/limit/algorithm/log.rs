@@ -24,7 +24,7 @@ pub(in crate::limit) struct Log {
     last_until: Micros,
     last_amount: u32,
     total: u32,
-    /// The uses between the ends, last first, as varints: the time before the next use, then the amount.
+    /// The uses between the ends, last first, as varints: the time after `first_until`, then the amount.
     middle: Box<[u8]>,
 }
 
@@ -112,9 +112,9 @@ impl Log {
     fn live(&self, now: Micros) -> impl Iterator<Item = Use> {
         let mut middle = self.middle.iter();
         let mut unseen = self.total - self.last_amount;
-        std::iter::successors(Some(Use { until: self.last_until, amount: self.last_amount }), move |next| {
+        std::iter::successors(Some(Use { until: self.last_until, amount: self.last_amount }), move |_| {
             let each = match read_varint(&mut middle).zip(read_varint(&mut middle)) {
-                Some((gap, amount)) => Use { until: next.until - gap, amount: amount as u32 },
+                Some((offset, amount)) => Use { until: self.first_until + offset, amount: amount as u32 },
                 None => Use { until: self.first_until, amount: unseen },
             };
             unseen -= each.amount;
@@ -127,9 +127,9 @@ impl Log {
         uses.retain(|each| each.amount > 0);
         let (Some(last), Some(first)) = (uses.first(), uses.last()) else { return Self::default() };
         let mut middle = SmallVec::new();
-        for pair in uses[..uses.len() - 1].windows(2) {
-            write_varint(&mut middle, pair[0].until - pair[1].until);
-            write_varint(&mut middle, pair[1].amount.into());
+        for each in uses[..uses.len() - 1].iter().skip(1) {
+            write_varint(&mut middle, each.until - first.until);
+            write_varint(&mut middle, each.amount.into());
         }
         Self {
             first_until: first.until,

@@ -72,6 +72,11 @@ impl RedisStore {
     pub fn is_available(&self) -> bool {
         !self.0.is_down()
     }
+
+    /// How many operations Redis has failed, or left unanswered at their deadline.
+    pub fn failures(&self) -> u64 {
+        self.0.failures()
+    }
 }
 
 impl RedisStoreBuilder {
