@@ -1,2 +1,5 @@
 //! Tests over real sockets and servers.
+
+mod stores;
+mod support;
 mod units;

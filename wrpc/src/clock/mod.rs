@@ -1,5 +1,7 @@
 //! The time that limits, sessions and deadlines go by.
 
+mod glance;
+
 use std::{
     sync::{Arc, LazyLock},
     time::{Duration, Instant, SystemTime},
@@ -59,6 +61,13 @@ impl Clock {
             None => ORIGIN.elapsed(),
             Some(manual) => *manual.elapsed.borrow(),
         }
+    }
+
+    /// [`now`](Self::now) at a fraction of the cost, for limits. On the system's clock it may be off by some
+    /// nanoseconds either way (by up to a millisecond if the processor's cores disagree), so it may seem to go back.
+    #[inline]
+    pub fn glance(&self) -> Duration {
+        if self.0.is_none() { glance::read(|| self.now()) } else { self.now() }
     }
 
     /// The date and time.

@@ -1,0 +1,175 @@
+//! Redis hung, killed, restarted and flushed.
+
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use wrpc::limit::{Charge, OnStoreError, RedisStore, Rule, Store};
+
+use super::{START, admitted, charge};
+use crate::support::redis::{Redis, eventually};
+
+/// Long enough for a busy machine, since a hung Redis is waited for in real time.
+const DEADLINE: Duration = Duration::from_secs(1);
+
+fn five(policy: &str, on_store_error: OnStoreError) -> Charge {
+    charge(policy, 0, Rule::new(5, Duration::from_secs(3600)).with_on_store_error(on_store_error))
+}
+
+async fn connect(redis: &Redis) -> RedisStore {
+    RedisStore::builder(redis.url()).deadline(DEADLINE).connect().await.unwrap()
+}
+
+async fn recovered(store: &RedisStore) {
+    eventually("the store recovers", async || store.is_available()).await;
+}
+
+async fn left(store: &RedisStore, charge: Charge) -> u32 {
+    store.peek(&charge, START).await.unwrap().remaining
+}
+
+#[tokio::test]
+async fn while_redis_is_down_each_rule_applies_and_nothing_is_replayed() {
+    for (cluster, hung) in [(false, true), (false, false), (true, true), (true, false)] {
+        let mut redis = if cluster { Redis::cluster().await } else { Redis::start().await };
+        let store = connect(&redis).await;
+        let (local, allow, deny) =
+            (five("local", OnStoreError::Local), five("allow", OnStoreError::Allow), five("deny", OnStoreError::Deny));
+        assert_eq!(admitted(&store, local, 3).await, 3);
+        if hung {
+            redis.pause()
+        } else {
+            redis.kill()
+        }
+
+        assert!(store.charge(&[deny], START).await.is_err());
+        assert!(!store.is_available());
+        let at_once = |charges: &[Charge]| store.charge(charges, START).try_now().expect("no call waits any more");
+        assert!(at_once(&[local, deny]).is_err());
+        assert!(at_once(&[allow, deny.with_shadow(true)]).is_ok());
+        assert_eq!((0..9).filter(|_| at_once(&[allow, local]).unwrap()[1].is_allowed()).count(), 2);
+        assert!((0..9).all(|_| at_once(&[allow]).unwrap()[0].is_allowed()));
+        assert!(store.reset(&allow, START).await.is_err());
+
+        if hung {
+            redis.resume()
+        } else {
+            redis.restart().await
+        }
+        recovered(&store).await;
+        let expected = [if hung { 2 } else { 5 }, 5, 5];
+        assert_eq!([left(&store, local).await, left(&store, allow).await, left(&store, deny).await], expected);
+    }
+}
+
+#[tokio::test]
+async fn refunds_reach_the_fallback_and_only_the_store_that_was_charged() {
+    let redis = Redis::start().await;
+    let (store, charge) = (connect(&redis).await, five("p", OnStoreError::Local));
+    let take = async || store.charge(&[charge], START).await.unwrap().remove(0).receipt.unwrap();
+    take().await;
+    store.refund(&charge, take().await, START).await.unwrap();
+
+    redis.pause();
+    let taken_locally = take().await;
+    assert_eq!(left(&store, charge).await, 3);
+    redis.resume();
+    recovered(&store).await;
+    store.refund(&charge, taken_locally, START).await.unwrap();
+    assert_eq!(left(&store, charge).await, 4);
+}
+
+#[tokio::test]
+async fn the_next_call_works_after_a_script_flush_a_lost_connection_or_a_restart() {
+    let mut redis = Redis::start().await;
+    let (store, charge) = (redis.store().await, five("p", OnStoreError::Deny));
+    let call = async || store.charge(&[charge], START).await.unwrap()[0].remaining;
+    assert_eq!(call().await, 4);
+    redis.query::<()>("SCRIPT FLUSH").await;
+    assert_eq!(call().await, 3);
+    redis.query::<()>("CLIENT KILL TYPE normal").await;
+    redis.query::<()>("PING").await;
+    assert_eq!(call().await, 2);
+    redis.restart().await;
+    assert_eq!(call().await, 4);
+}
+
+#[tokio::test]
+async fn a_redis_that_cannot_write_counts_as_down() {
+    let redis = Redis::start().await;
+    let store = connect(&redis).await;
+    redis.query::<()>("CONFIG SET maxmemory 1").await;
+    assert_eq!(admitted(&store, five("local", OnStoreError::Local), 9).await, 5);
+    recovered(&store).await;
+    assert!(store.charge(&[five("deny", OnStoreError::Deny)], START).await.is_err());
+}
+
+/// Two nodes that keep calling: one key that they have used up, and one with plenty left.
+struct Load {
+    stores: [RedisStore; 2],
+    calls: AtomicU32,
+    scarce_admitted: AtomicU32,
+    stop: AtomicBool,
+}
+
+impl Load {
+    async fn run(self: Arc<Self>, node: usize) {
+        let scarce = five("scarce", OnStoreError::Local);
+        let plenty = charge("plenty", 0, scarce.rule.with_limit(u32::MAX));
+        while !self.stop.load(Relaxed) {
+            let store = &self.stores[node];
+            let call = futures_util::future::join(admitted(store, scarce, 1), admitted(store, plenty, 4));
+            let (scarce, plenty) = tokio::time::timeout(DEADLINE * 10, call).await.expect("no call hangs");
+            assert_eq!(plenty, 4);
+            self.scarce_admitted.fetch_add(scarce as u32, Relaxed);
+            self.calls.fetch_add(1, Relaxed);
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    }
+
+    async fn goes_on(&self, available: bool) {
+        eventually("the nodes notice", async || self.stores.iter().all(|store| store.is_available() == available))
+            .await;
+        let before = self.calls.load(Relaxed);
+        eventually("calls go on", async || self.calls.load(Relaxed) > before + 100).await;
+    }
+
+    async fn shares(&self, policy: &str) {
+        self.goes_on(true).await;
+        let charge = five(policy, OnStoreError::Deny);
+        assert_eq!([admitted(&self.stores[0], charge, 3).await, admitted(&self.stores[1], charge, 3).await], [3, 2]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn under_load_no_call_hangs_the_limit_holds_and_sharing_resumes() {
+    let mut redis = Redis::start().await;
+    let stores = [connect(&redis).await, connect(&redis).await];
+    let load = Arc::new(Load { stores, calls: 0.into(), scarce_admitted: 0.into(), stop: false.into() });
+    let tasks: Vec<_> = (0..8).map(|task| tokio::spawn(Arc::clone(&load).run(task % 2))).collect();
+    load.shares("at first").await;
+    assert_eq!(load.scarce_admitted.load(Relaxed), 5);
+
+    redis.pause();
+    load.goes_on(false).await;
+    redis.resume();
+    load.shares("after a pause").await;
+    redis.kill();
+    load.goes_on(false).await;
+    assert!(load.scarce_admitted.load(Relaxed) <= 10, "at worst, the limit once per node");
+
+    redis.restart().await;
+    load.shares("after a restart").await;
+    redis.flush().await;
+    redis.query::<()>("SCRIPT FLUSH").await;
+    load.shares("after a flush").await;
+
+    load.stop.store(true, Relaxed);
+    for task in tasks {
+        task.await.unwrap();
+    }
+}

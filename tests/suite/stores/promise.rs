@@ -1,0 +1,115 @@
+//! The limiter's promise, against a plain list of what was admitted.
+
+use std::time::Duration;
+
+use proptest::{collection::vec, prelude::*};
+use wrpc::limit::{Algorithm, MemoryStore, Receipt, Rule, Store};
+
+use super::{ALGORITHMS, charge, seeded};
+
+const CALLERS: u32 = 6;
+const ROOMY: usize = 1000;
+
+#[derive(Clone, Debug)]
+struct Call {
+    /// In thousandths of the window.
+    gap: u64,
+    caller: u32,
+    /// In hundredths of the limit, rounded up.
+    cost: u32,
+    /// Which of the charges so far to give back first.
+    refund: Option<prop::sample::Index>,
+}
+
+struct Admitted {
+    at: u64,
+    caller: u32,
+    cost: u32,
+    receipt: Option<Receipt>,
+}
+
+fn calls() -> impl Strategy<Value = Vec<Call>> {
+    let gap = prop_oneof![4 => Just(0), 12 => 0..12_u64, 2 => 0..200_u64, 1 => 998..1003_u64];
+    let caller = prop_oneof![Just(0), 0..CALLERS];
+    let cost = prop_oneof![4 => Just(1), 1 => 1..=100_u32];
+    let call = (gap, caller, cost, prop::option::weighted(0.1, any::<prop::sample::Index>()));
+    vec(call.prop_map(|(gap, caller, cost, refund)| Call { gap, caller, cost, refund }), 1..300)
+}
+
+/// Runs the calls, and hands `judge` each one's time, cost and result with the caller's earlier charges that still stand.
+fn replay(rule: Rule, capacity: usize, calls: &[Call], judge: impl Fn(u64, u32, bool, &[(u64, u32)])) {
+    let store = MemoryStore::with_capacity(capacity);
+    let charge = |caller, cost| charge("p", caller, rule).with_cost(cost);
+    let mut admitted: Vec<Admitted> = Vec::new();
+    let mut now = 0;
+    for call in calls {
+        now += call.gap * rule.window().as_micros() as u64 / 1000;
+        let time = Duration::from_micros(now);
+        if let Some(index) = call.refund.filter(|_| !admitted.is_empty()) {
+            let recent = admitted.len() - 1 - index.index(admitted.len().min(12));
+            let Admitted { at, caller, cost, receipt } = admitted.remove(recent);
+            if let Some(receipt) = receipt {
+                store.refund(&charge(caller, cost), receipt, time).try_now().unwrap().unwrap();
+            }
+            // A refund after its window changes nothing.
+            if Duration::from_micros(now - at) >= rule.window() {
+                admitted.insert(recent, Admitted { at, caller, cost, receipt: None });
+            }
+        }
+        let cost = (u64::from(call.cost) * u64::from(rule.limit())).div_ceil(100) as u32;
+        let verdict = store.charge_one(&charge(call.caller, cost), time);
+        let own = admitted.iter().filter(|each| each.caller == call.caller);
+        judge(now, cost, verdict.is_allowed(), &own.map(|each| (each.at, each.cost)).collect::<Vec<_>>());
+        if verdict.is_allowed() {
+            admitted.push(Admitted { at: now, caller: call.caller, cost, receipt: verdict.receipt });
+        }
+    }
+    assert!(store.len() <= capacity);
+}
+
+fn used_within(span: u64, now: u64, earlier: &[(u64, u32)]) -> u64 {
+    earlier.iter().filter(|(at, _)| now - at < span).map(|&(_, cost)| u64::from(cost)).sum()
+}
+
+fn rules() -> impl Strategy<Value = Rule> {
+    let limit = prop_oneof![1..=10_u32, 11..200_u32, any::<u32>().prop_map(|limit| limit.max(1))];
+    let window = prop_oneof![1_000..5_000_u64, Just(60_000_000), 1_000..90_000_000_000_u64];
+    (limit, window).prop_map(|(limit, window)| Rule::new(limit, Duration::from_micros(window)))
+}
+
+#[test]
+fn nobody_gets_more_than_the_limit_even_when_the_store_is_full() {
+    let algorithm = prop_oneof![Just(Algorithm::Sliding), prop::sample::select(&ALGORITHMS[..])];
+    let cases = (rules(), algorithm, prop_oneof![0..5_usize, Just(ROOMY)], calls());
+    let result = seeded(300).run(&cases, |(rule, algorithm, capacity, calls)| {
+        let (limit, window) = (u64::from(rule.limit()), rule.window().as_micros() as u64);
+        replay(rule.with_algorithm(algorithm), capacity, &calls, |now, cost, allowed, earlier| {
+            let used = |span| used_within(span, now, earlier) + u64::from(cost);
+            let within_limit = match algorithm {
+                Algorithm::Sliding => used(window) <= limit,
+                Algorithm::Fixed => used(window) <= 2 * limit,
+                Algorithm::TokenBucket => earlier.iter().all(|(at, _)| {
+                    let refilled = u128::from(now - at) * u128::from(limit) / u128::from(window);
+                    u128::from(used(now - at + 1)) <= u128::from(limit) + refilled
+                }),
+            };
+            assert!(!allowed || within_limit, "{cost} passed at {now}");
+        });
+        Ok(())
+    });
+    result.unwrap();
+}
+
+#[test]
+fn the_sliding_window_is_exact_up_to_ten_and_then_a_tenth_late_at_most() {
+    let result = seeded(200).run(&(rules(), calls()), |(rule, calls)| {
+        let window = rule.window().as_micros() as u64;
+        let span = if rule.limit() <= 10 { window } else { window + window / 10 };
+        replay(rule, ROOMY, &calls, |now, cost, allowed, earlier| {
+            let fits = used_within(span, now, earlier) + u64::from(cost) <= u64::from(rule.limit());
+            assert!(allowed || !fits, "{cost} was refused at {now}");
+        });
+        Ok(())
+    });
+    result.unwrap();
+}
