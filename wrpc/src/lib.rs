@@ -12,6 +12,8 @@ mod protocol;
 mod redis;
 mod replay;
 mod rooms;
+#[cfg(feature = "http")]
+mod server;
 pub mod session;
 pub mod testing;
 pub mod transport;
@@ -25,6 +27,10 @@ pub use macros::{event, procedure, subscription, unit};
 pub use protocol::{Error, Event, Result, ResultExt, Tracked};
 pub use replay::EventLog;
 pub use rooms::{Audience, ConnectionId, Rooms};
+#[cfg(feature = "tls")]
+pub use server::Tls;
+#[cfg(feature = "http")]
+pub use server::{Server, ServerHandle};
 pub use session::{Identity, Session};
 
 /// What `#[unit]` records about a unit and its members.

@@ -32,7 +32,7 @@ mod signed_in;
 mod system;
 mod turns;
 
-pub(crate) use args::Args;
+pub(crate) use args::{Args, Fields, Place};
 pub use bounds::Bounds;
 pub use builder::{BuildError, RouterBuilder};
 pub use call::{Admitted, Call, Feed, Output};

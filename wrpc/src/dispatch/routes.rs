@@ -1,11 +1,60 @@
 //! The table of REST routes.
 
-use super::{Descriptor, Target};
+use std::collections::{BTreeMap, HashMap};
 
-pub(crate) struct Routes;
+use super::{Descriptor, Route, Target};
+
+/// The paths under the base path that wrpc answers itself, besides those of its own unit.
+const BUILT_IN: [(&str, &str, &str); 3] =
+    [("POST", "/", "packets"), ("GET", "/", "WebSockets"), ("GET", "/events", "server-sent events")];
+const SYSTEM: &str = "/system/";
+
+/// The declared routes, by verb.
+pub(crate) struct Routes(BTreeMap<&'static str, matchit::Router<Target>>);
+
+/// A declared route that a request matches, with its parameters as the URL spells them.
+pub(crate) type Match<'a> = matchit::Match<'a, 'a, &'a Target>;
 
 impl Routes {
-    pub(super) fn build(_members: impl Iterator<Item = (Target, &'static Descriptor)>) -> Result<Self, Vec<String>> {
-        Ok(Self)
+    pub(super) fn build(members: impl Iterator<Item = (Target, &'static Descriptor)>) -> Result<Self, Vec<String>> {
+        let mut tables = BTreeMap::<_, matchit::Router<_>>::new();
+        let mut owners = HashMap::new();
+        let mut mistakes = Vec::new();
+        for (target, member) in members {
+            let Some(Route { verb, path, .. }) = member.route() else { continue };
+            let describe =
+                |member: &Descriptor, path| format!("`{verb} {path}` ({}, {})", member.method(), member.location());
+            let built_in = BUILT_IN.iter().find(|route| (route.0, route.1) == (verb, path)).map(|route| route.2);
+            let clash = match built_in.or(path.starts_with(SYSTEM).then_some("its unit `system`")) {
+                Some(purpose) => format!("wrpc's own route for {purpose}"),
+                None => match tables.entry(verb).or_default().insert(path, target) {
+                    Ok(()) => {
+                        owners.insert((verb, path), member);
+                        continue;
+                    }
+                    Err(error) => {
+                        let with =
+                            if let matchit::InsertError::Conflict { with } = &error { with.as_str() } else { "" };
+                        let owner = owners.iter().find(|(route, _)| **route == (verb, with));
+                        owner.map_or_else(|| format!("the table ({error})"), |(route, owner)| describe(owner, route.1))
+                    }
+                },
+            };
+            mistakes.push(format!("the route {} clashes with {clash}: give it another path", describe(member, path)));
+        }
+        if mistakes.is_empty() { Ok(Self(tables)) } else { Err(mistakes) }
+    }
+
+    /// The route for this verb and path. HEAD follows GET, unless it has a route of its own.
+    pub(crate) fn find<'a>(&'a self, verb: &str, path: &'a str) -> Option<Match<'a>> {
+        // Not even `/{unit}/{name}` takes the paths of the built-in unit.
+        let at = |verb| self.0.get(verb).filter(|_| !path.starts_with(SYSTEM))?.at(path).ok();
+        at(verb).or_else(|| (verb == "HEAD").then(|| at("GET"))?)
+    }
+
+    /// Every verb that has a route for this path.
+    pub(crate) fn verbs<'a>(&'a self, path: &'a str) -> impl Iterator<Item = (&'static str, Match<'a>)> {
+        let verbs = ["GET", "HEAD", "POST", "PUT", "PATCH", "DELETE"];
+        verbs.into_iter().filter_map(move |verb| Some((verb, self.find(verb, path)?)))
     }
 }

@@ -16,11 +16,21 @@
 //! # Ok(()) }
 //! ```
 
+#[cfg(feature = "http")]
+pub(crate) mod http;
 mod join;
 mod port;
+#[cfg(feature = "http")]
+pub(crate) mod request;
+#[cfg(feature = "ws")]
+mod ws;
 
+#[cfg(feature = "http")]
+pub use http::ClientAddress;
 pub use join::{Joined, join};
 pub use port::Port;
+#[cfg(feature = "http")]
+pub use request::{ForwardingHeader, InvalidOrigin, Origin, Proxies};
 
 pub use crate::{
     dispatch::{Answer, Frame, Link, TokenChange},

@@ -1,36 +1,65 @@
 //! A call's arguments as they arrived, and their decoding.
 
+mod binder;
+mod fields;
+mod parts;
+mod text;
+
+use std::marker::PhantomData;
+
 use serde::de::DeserializeSeed;
 use serde_json::Value;
 use serde_path_to_error::{Segment, Track};
 
+pub(crate) use self::fields::{Fields, Place};
+use self::{binder::Binder, parts::Parts};
+use super::entry::Entry;
 use crate::{Error, Result, protocol::Issue};
 
 /// A call's arguments, not yet decoded.
 #[derive(Debug)]
-pub(crate) struct Args(Form);
-
-#[derive(Debug)]
-enum Form {
-    Json(String),
+pub(crate) struct Args {
+    /// Empty text stands for none.
+    json: String,
+    /// What a path, a query or a form adds.
+    fields: Option<Box<Fields>>,
 }
 
 impl Args {
     /// Arguments as JSON text. Empty text stands for none.
     pub(crate) fn json(text: impl Into<String>) -> Self {
-        Self(Form::Json(text.into()))
+        Self { json: text.into(), fields: None }
+    }
+
+    /// The arguments of a REST call: its fields, and its JSON body if it has one.
+    #[inline]
+    pub(crate) fn bound(fields: Fields, body: &str) -> Self {
+        let json = Some(body.trim_ascii()).filter(|&body| body != "null").unwrap_or_default();
+        // A body that is no object is the one argument, and a stray query is no reason to refuse it.
+        let merges = !fields.is_empty() && (json.is_empty() || json.starts_with('{') || fields.has_path());
+        Self { json: json.into(), fields: merges.then(|| Box::new(fields)) }
     }
 
     /// The arguments of a packet for this member.
     #[inline]
-    pub(super) fn of_packet(text: Option<&str>, _entry: &super::entry::Entry) -> Result<Self> {
-        Ok(Self::json(text.unwrap_or_default()))
+    pub(super) fn of_packet(text: Option<&str>, entry: &Entry) -> Result<Self> {
+        let args = Self::json(text.unwrap_or_default());
+        if entry.unit.three_part_args() && entry.descriptor.route().is_some() { args.join_parts() } else { Ok(args) }
+    }
+
+    fn join_parts(&self) -> Result<Self> {
+        let (fields, body) = self.decode(PhantomData::<Parts<'_>>)?.split()?;
+        Ok(Self::bound(fields, body.unwrap_or_default()))
     }
 
     #[inline]
     pub(super) fn decode<'a, S: DeserializeSeed<'a> + Copy>(&'a self, seed: S) -> Result<S::Value> {
-        let Form::Json(text) = &self.0;
-        let text = if text.is_empty() { "{}" } else { text };
+        let text = if self.json.is_empty() { "{}" } else { &self.json };
+        if let Some(fields) = &self.fields {
+            let mut track = Track::new();
+            let decoded = seed.deserialize(serde_path_to_error::Deserializer::new(Binder { fields, text }, &mut track));
+            return decoded.map_err(|error| explain(text, &error, track));
+        }
         let mut json = serde_json::Deserializer::from_str(text);
         seed.deserialize(&mut json).and_then(|value| json.end().map(|()| value)).map_err(|error| {
             // Tracking the path slows decoding, so it is done only to explain a failure.

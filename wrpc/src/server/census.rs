@@ -1,0 +1,69 @@
+//! Counts open sockets, in all and by address.
+
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    net::IpAddr,
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+
+use crate::{Error, Result};
+
+pub(super) struct Census {
+    most: usize,
+    most_per_address: usize,
+    open: Mutex<Open>,
+}
+
+#[derive(Default)]
+struct Open {
+    total: usize,
+    by_address: HashMap<IpAddr, usize>,
+}
+
+/// One socket's place, which it gives back when dropped.
+pub(super) struct Ticket(Arc<Census>, Option<IpAddr>);
+
+impl Census {
+    pub(super) fn new(most: usize, most_per_address: usize) -> Arc<Self> {
+        Arc::new(Self { most, most_per_address, open: Mutex::default() })
+    }
+
+    /// Counts a socket from this address, or in the total alone.
+    pub(super) fn enter(self: &Arc<Self>, address: Option<IpAddr>) -> Result<Ticket> {
+        let address = address.map(network);
+        let mut open = self.open.lock();
+        if address.is_some_and(|address| open.by_address.get(&address).unwrap_or(&0) >= &self.most_per_address) {
+            return Err(Error::refusal(429, "too_many_connections", "Too many sockets from this address"));
+        } else if open.total >= self.most {
+            return Err(Error::refusal(503, "overloaded", "The server has too many sockets"));
+        }
+        open.total += 1;
+        if let Some(address) = address {
+            *open.by_address.entry(address).or_default() += 1;
+        }
+        Ok(Ticket(Arc::clone(self), address))
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut open = self.0.open.lock();
+        open.total -= 1;
+        if let Some(Entry::Occupied(mut count)) = self.1.map(|address| open.by_address.entry(address)) {
+            *count.get_mut() -= 1;
+            if *count.get() == 0 {
+                count.remove();
+            }
+        }
+    }
+}
+
+/// One host commonly has a whole IPv6 /64.
+fn network(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(address) => IpAddr::V6((address.to_bits() >> 64 << 64).into()),
+        address => address,
+    }
+}

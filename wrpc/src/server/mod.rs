@@ -1,0 +1,174 @@
+//! The ready-made host.
+
+mod census;
+mod deadline;
+mod listener;
+mod settings;
+mod shutdown;
+#[cfg(feature = "tls")]
+mod tls;
+
+use std::{collections::BTreeSet, fmt, io, sync::Arc, time::Duration};
+
+use axum::{extract::Request, routing::any};
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::net::TcpListener;
+
+pub use self::shutdown::ServerHandle;
+#[cfg(feature = "tls")]
+pub use self::tls::Tls;
+use self::{
+    census::Census,
+    listener::Host,
+    shutdown::{Pace, Signals, StopOnDrop, Trigger},
+};
+use crate::{
+    Router,
+    dispatch::Shape,
+    transport::{
+        http::{self, Endpoint, peer_address, response},
+        request::Peer,
+    },
+};
+
+/// Serves a [`Router`] over HTTP, REST and WebSocket.
+///
+/// ```no_run
+/// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let router = wrpc::Router::builder().build()?;
+/// wrpc::Server::new(router)
+///     .trust_proxy("10.0.0.0/8".parse()?)
+///     .allow_origin("https://app.example.com".parse()?)
+///     .serve(tokio::net::TcpListener::bind("127.0.0.1:8000").await?)
+///     .await?;
+/// # Ok(()) }
+/// ```
+#[must_use = "a server does nothing until it serves"]
+pub struct Server {
+    router: Router,
+    http: http::Settings,
+    application: Option<axum::Router>,
+    header_timeout: Duration,
+    idle_timeout: Duration,
+    max_sockets: usize,
+    max_sockets_per_address: usize,
+    pace: Pace,
+    /// In a lock only so that a server is `Sync`.
+    trigger: Mutex<Option<BoxFuture<'static, ()>>>,
+    handle: ServerHandle,
+    #[cfg(feature = "tls")]
+    tls: Option<Tls>,
+}
+
+impl Server {
+    /// A server with the API under `/api`, which trusts no proxy and no foreign page.
+    pub fn new(router: Router) -> Self {
+        Self {
+            http: http::Settings::default(),
+            application: None,
+            header_timeout: Duration::from_secs(10),
+            // Longer than the minute for which load balancers keep a connection, so that they close it first.
+            idle_timeout: Duration::from_secs(75),
+            // Room for as many plain HTTP sockets as persistent connections.
+            max_sockets: router.bounds().connections.saturating_mul(2),
+            max_sockets_per_address: router.bounds().connections_per_address.saturating_mul(2),
+            pace: Pace::default(),
+            trigger: Mutex::new(None),
+            handle: ServerHandle::new(router.clone()),
+            #[cfg(feature = "tls")]
+            tls: None,
+            router,
+        }
+    }
+
+    /// A handle that shuts this server down.
+    pub fn handle(&self) -> ServerHandle {
+        self.handle.clone()
+    }
+
+    /// Serves until a shutdown has ended.
+    ///
+    /// SIGTERM or Ctrl-C begins one and a second cuts it short, unless [`shutdown_on`](Self::shutdown_on) is set.
+    /// Dropping the future closes every connection at once.
+    ///
+    /// # Errors
+    ///
+    /// If the process cannot listen for signals. Errors of single sockets are no reason to stop.
+    pub async fn serve(self, listener: TcpListener) -> io::Result<()> {
+        let (handle, endpoint) = (self.handle(), self.endpoint());
+        let _stop = StopOnDrop(&handle.0);
+        let trigger = match self.trigger.into_inner() {
+            Some(trigger) => Trigger::Future(trigger),
+            None => Trigger::Signals(Signals::listen()?),
+        };
+        let host = Arc::new(Host {
+            endpoint,
+            // Turns the handlers into routes now, rather than on every request.
+            application: self.application.map(|application| application.with_state(())),
+            census: Census::new(self.max_sockets, self.max_sockets_per_address),
+            header_timeout: self.header_timeout,
+            idle_timeout: self.idle_timeout,
+            draining: handle.0.draining.clone(),
+            #[cfg(feature = "tls")]
+            tls: self.tls,
+        });
+        let serving = async {
+            handle.0.draining.run_until_cancelled(host.accept(listener)).await;
+            handle.0.stopped.cancelled().await;
+        };
+        tokio::select! {
+            () = serving => {}
+            () = trigger.shut_down(&handle) => {}
+        }
+        Ok(())
+    }
+
+    /// The API as routes to merge into an axum application, and the handle that drains it.
+    ///
+    /// The application must be served with its peers' addresses, or every request is a 500 that says so. It also owns
+    /// the sockets, so TLS, signals, the caps on sockets and the header and idle timeouts are its own to set.
+    /// Extensions that its layers put in a request reach [`Context::get`](crate::Context::get).
+    ///
+    /// ```no_run
+    /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let router = wrpc::Router::builder().build()?;
+    /// use std::net::SocketAddr;
+    ///
+    /// let (api, handle) = wrpc::Server::new(router).into_axum();
+    /// let app = axum::Router::new().route("/", axum::routing::get("Hello")).merge(api);
+    ///
+    /// let listener = tokio::net::TcpListener::bind("127.0.0.1:8000").await?;
+    /// axum::serve(listener, app.into_make_service_with_connect_info::<SocketAddr>())
+    ///     .with_graceful_shutdown(async move {
+    ///         let _ = tokio::signal::ctrl_c().await;
+    ///         handle.shutdown().await;
+    ///     })
+    ///     .await?;
+    /// # Ok(()) }
+    /// ```
+    pub fn into_axum(self) -> (axum::Router, ServerHandle) {
+        let endpoint = Arc::new(self.endpoint());
+        let base = &endpoint.settings.base_path;
+        let paths = [base.clone(), format!("{base}/"), format!("{base}/{{*path}}"), endpoint.readiness_path.clone()];
+        let api = any(async move |request: Request| match peer_address(request.extensions()) {
+            Ok(address) => endpoint.answer(Peer { address, tls: false }, request).await,
+            Err(error) => response::refused(&error, Shape::Bare, Default::default()),
+        });
+        let routes = self.application.unwrap_or_default();
+        let paths: BTreeSet<_> = paths.iter().filter(|path| !path.is_empty()).collect();
+        (paths.into_iter().fold(routes, |routes, path| routes.route(path, api.clone())), self.handle)
+    }
+
+    fn endpoint(&self) -> Endpoint {
+        let lifecycle = &self.handle.0;
+        lifecycle.pace.get_or_init(|| self.pace);
+        Endpoint::new(self.router.clone(), self.http.clone(), lifecycle.tasks.clone(), lifecycle.unready.clone())
+    }
+}
+
+impl fmt::Debug for Server {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Server").field("router", &self.router).field("http", &self.http).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,167 @@
+//! A server's settings.
+
+use std::time::Duration;
+
+use ipnet::IpNet;
+
+use super::Server;
+use crate::transport::{ForwardingHeader, Origin};
+
+/// A longer timeout is as good as none, and adding it to the time could overflow.
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 60 * 60);
+
+/// Paths.
+impl Server {
+    /// Sets the path under which the API is served (`/api`). `"/"` is the root.
+    ///
+    /// # Panics
+    ///
+    /// If it holds anything but letters, digits and `/-._~`.
+    #[track_caller]
+    pub fn base_path(mut self, path: &str) -> Self {
+        self.http.base_path = plain_path(path).trim_end_matches('/').into();
+        self
+    }
+
+    /// Sets the path that answers 200 until a shutdown begins, and then 503 (`system/ready` under the base path).
+    ///
+    /// # Panics
+    ///
+    /// If it holds anything but letters, digits and `/-._~`.
+    #[track_caller]
+    pub fn readiness_path(mut self, path: &str) -> Self {
+        self.http.readiness_path = Some(plain_path(path));
+        self
+    }
+
+    /// Serves an application's own routes, such as its pages, at every path that is not under the base path.
+    ///
+    /// Their requests have the extensions `ConnectInfo<SocketAddr>` and
+    /// [`ClientAddress`](crate::transport::ClientAddress). The API's rules on origins do not apply to them.
+    pub fn routes(mut self, routes: axum::Router) -> Self {
+        self.application = Some(self.application.take().unwrap_or_default().merge(routes));
+        self
+    }
+}
+
+/// Callers.
+impl Server {
+    /// Believes the proxies in this network about their clients' addresses. One address is a `/32` or `/128`.
+    ///
+    /// Without it, all clients of a proxy count as one caller.
+    pub fn trust_proxy(mut self, network: IpNet) -> Self {
+        self.http.gate.proxies = self.http.gate.proxies.trust(network);
+        self
+    }
+
+    /// Sets the header in which trusted proxies give the client's address (`X-Forwarded-For`).
+    pub fn forwarding_header(mut self, header: ForwardingHeader) -> Self {
+        self.http.gate.proxies = self.http.gate.proxies.header(header);
+        self
+    }
+
+    /// Lets the pages of this origin call, use their visitor's cookie and read the answers.
+    pub fn allow_origin(mut self, origin: Origin) -> Self {
+        self.http.gate.origins.listed.push(origin);
+        self
+    }
+
+    /// Lets every page call and read the answers, but not use the visitor's cookie.
+    ///
+    /// This is for a public API. Any site can then use up the limits of its visitors' addresses.
+    pub fn allow_any_origin(mut self) -> Self {
+        self.http.gate.origins.any = true;
+        self
+    }
+
+    /// Names a host that this server goes by, such as `example.com`, and refuses requests for hosts that are not named.
+    ///
+    /// Addresses and names that no stranger can register, such as `localhost`, always pass. Pages that are served over
+    /// plain HTTP under a public name need this, or they could not be told from a stranger's that rebinds its name.
+    pub fn allow_host(mut self, host: impl Into<String>) -> Self {
+        self.http.gate.origins.hosts.push(host.into());
+        self
+    }
+}
+
+/// Sockets.
+impl Server {
+    /// Serves HTTPS and secure WebSockets, and nothing in the clear.
+    #[cfg(feature = "tls")]
+    pub fn tls(mut self, tls: impl Into<super::Tls>) -> Self {
+        self.tls = Some(tls.into());
+        self
+    }
+
+    /// Sets how many sockets may be open (twice the router's [`Bounds::connections`](crate::Bounds::connections)).
+    pub fn max_sockets(mut self, most: usize) -> Self {
+        self.max_sockets = most;
+        self
+    }
+
+    /// Sets how many sockets one address that is no trusted proxy may have open (twice the router's
+    /// [`Bounds::connections_per_address`](crate::Bounds::connections_per_address)).
+    pub fn max_sockets_per_address(mut self, most: usize) -> Self {
+        self.max_sockets_per_address = most;
+        self
+    }
+
+    /// Sets how long a TLS handshake may take, and a request's headers once they have begun (10 seconds).
+    pub fn header_timeout(mut self, timeout: Duration) -> Self {
+        self.header_timeout = timeout.min(LONGEST);
+        self
+    }
+
+    /// Sets how long the body of a request to the API may take to arrive (30 seconds). After that it is a 408.
+    pub fn body_timeout(mut self, timeout: Duration) -> Self {
+        self.http.body_timeout = timeout;
+        self
+    }
+
+    /// Sets how long an HTTP connection is kept between requests (75 seconds).
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.idle_timeout = timeout.min(LONGEST);
+        self
+    }
+
+    /// Sets how long a peer may read nothing while there is something for it (30 seconds).
+    pub fn write_timeout(mut self, timeout: Duration) -> Self {
+        self.http.write_timeout = timeout;
+        self
+    }
+
+    /// Sets how often a WebSocket is pinged (30 seconds). One that is silent from one ping to the next is closed.
+    #[cfg(feature = "ws")]
+    pub fn ping_interval(mut self, interval: Duration) -> Self {
+        self.http.ping_interval = interval;
+        self
+    }
+}
+
+/// Shutdown.
+impl Server {
+    /// Shuts down when `trigger` ends, and leaves signals to the application.
+    pub fn shutdown_on(mut self, trigger: impl Future<Output = ()> + Send + 'static) -> Self {
+        *self.trigger.get_mut() = Some(Box::pin(trigger));
+        self
+    }
+
+    /// Sets how long the server goes on serving after it turns unready, for a load balancer to notice (no time).
+    pub fn shutdown_delay(mut self, delay: Duration) -> Self {
+        self.pace.delay = delay;
+        self
+    }
+
+    /// Sets how long calls in flight get to finish at a shutdown (20 seconds).
+    pub fn shutdown_deadline(mut self, deadline: Duration) -> Self {
+        self.pace.deadline = deadline;
+        self
+    }
+}
+
+#[track_caller]
+fn plain_path(path: &str) -> String {
+    let is_plain = path.chars().all(|letter| letter.is_ascii_alphanumeric() || "/-._~".contains(letter));
+    assert!(is_plain, "{path:?} is not a plain path: use letters, digits and `/-._~`");
+    format!("/{}", path.trim_start_matches('/'))
+}

@@ -1,0 +1,154 @@
+//! The API as HTTP requests reach it, from wrpc's own server or from an axum application.
+
+mod calls;
+mod content;
+mod cors;
+mod peer;
+pub(crate) mod response;
+mod stall;
+mod tasks;
+mod upload;
+
+use std::time::Duration;
+
+use axum::{BoxError, body::Body, response::Response};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Version, header, request::Parts};
+use tokio_util::sync::CancellationToken;
+
+pub use self::peer::ClientAddress;
+use self::{calls::Wanted, cors::Cors, upload::Upload};
+pub(crate) use self::{
+    peer::peer_address,
+    stall::{StallGuard, linger},
+    tasks::Tasks,
+};
+use super::request::{Gate, Peer, Visitor};
+use crate::{Router, dispatch::Shape};
+
+/// What [`Server`](crate::Server)'s setters say about requests.
+#[derive(Clone, Debug)]
+pub(crate) struct Settings {
+    /// With a slash before it and none after. Empty at the root.
+    pub(crate) base_path: String,
+    pub(crate) readiness_path: Option<String>,
+    pub(crate) gate: Gate,
+    pub(crate) body_timeout: Duration,
+    pub(crate) write_timeout: Duration,
+    #[cfg(feature = "ws")]
+    pub(crate) ping_interval: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            base_path: "/api".into(),
+            readiness_path: None,
+            gate: Gate::default(),
+            body_timeout: Duration::from_secs(30),
+            write_timeout: Duration::from_secs(30),
+            #[cfg(feature = "ws")]
+            ping_interval: Duration::from_secs(30),
+        }
+    }
+}
+
+/// A router with its HTTP settings.
+pub(crate) struct Endpoint {
+    pub(crate) router: Router,
+    pub(crate) settings: Settings,
+    /// Where a connection that outlives its request runs.
+    pub(crate) tasks: Tasks,
+    pub(crate) readiness_path: String,
+    unready: CancellationToken,
+    cors: Cors,
+}
+
+impl Endpoint {
+    pub(crate) fn new(router: Router, settings: Settings, tasks: Tasks, unready: CancellationToken) -> Self {
+        let readiness_path = settings.readiness_path.clone();
+        let readiness_path = readiness_path.unwrap_or_else(|| format!("{}/system/ready", settings.base_path));
+        Self { router, settings, tasks, readiness_path, unready, cors: Cors::new() }
+    }
+
+    /// Whether this request is the API's, where an application's own routes stand beside it.
+    ///
+    /// All that is under the base path is. At the root, that would leave nothing, so there only what it knows is.
+    pub(crate) fn claims(&self, head: &Parts) -> bool {
+        let knows = |path| match path {
+            "/" => head.method != Method::GET || head.headers.contains_key(header::UPGRADE),
+            _ => !self.look_up(head, path).is_unknown(),
+        };
+        head.uri.path() == self.readiness_path
+            || self.relative(head).is_some_and(|path| !self.settings.base_path.is_empty() || knows(path))
+    }
+
+    pub(crate) async fn answer<B>(&self, peer: Peer, request: Request<B>) -> Response
+    where
+        B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
+    {
+        let (head, body) = request.into_parts();
+        let (most, patience) = (self.router.bounds().message_bytes, self.settings.body_timeout);
+        let (upload, unread) = Upload::begin(body, &head.headers, most, patience).await;
+        let (is_read, version) = (matches!(head.method, Method::GET | Method::HEAD), head.version);
+
+        let mut response = match self.settings.gate.admit(peer, &head.uri, &head.headers) {
+            Ok(visitor) => {
+                let grant = self.cors.grant(visitor.source, &head);
+                let mut response = self.route(visitor, head, upload).await;
+                grant.into_iter().for_each(|grant| grant.apply(response.headers_mut()));
+                response
+            }
+            Err(error) => {
+                let shape = if self.relative(&head) == Some("/") { Shape::Callback } else { Shape::Bare };
+                response::refused(&error, shape, HeaderMap::new())
+            }
+        };
+        if is_read && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+            self.guide_caches(response.headers_mut());
+        }
+        if unread.is_left() && version <= Version::HTTP_11 {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+
+    /// Hands a request that the gate let in to its transport.
+    async fn route(&self, visitor: Visitor, head: Parts, upload: Upload) -> Response {
+        let wanted = match self.relative(&head) {
+            // Neither a preflight nor a probe counts against a limit.
+            _ if head.method == Method::OPTIONS => {
+                return response::new(StatusCode::NO_CONTENT, HeaderMap::new(), Body::empty());
+            }
+            _ if head.uri.path() == self.readiness_path => return self.readiness(),
+            #[cfg(feature = "ws")]
+            Some("/") if super::ws::is_handshake(&head) => return Box::pin(super::ws::open(self, visitor, head)).await,
+            Some(path) => self.look_up(&head, path),
+            None => Wanted::unknown_route(),
+        };
+        self.call(visitor, wanted, head, upload).await
+    }
+
+    /// The path under the base path, with a slash before it and none after.
+    #[inline]
+    fn relative<'a>(&self, head: &'a Parts) -> Option<&'a str> {
+        match head.uri.path().strip_prefix(&self.settings.base_path)? {
+            "" | "/" => Some("/"),
+            path => path.starts_with('/').then(|| path.strip_suffix('/').unwrap_or(path)),
+        }
+    }
+
+    fn readiness(&self) -> Response {
+        let ready = !self.unready.is_cancelled() && !self.router.is_draining();
+        let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+        response::json(status, HeaderMap::new(), format!(r#"{{"ready":{ready}}}"#).into())
+    }
+
+    /// Keeps one user's answer from reaching another, unless its handler says how it may be cached.
+    fn guide_caches(&self, headers: &mut HeaderMap) {
+        headers.entry(header::CACHE_CONTROL).or_insert(HeaderValue::from_static("no-store"));
+        if self.settings.gate.origins.allows_others() {
+            headers.append(header::VARY, header::ORIGIN.into());
+        }
+    }
+}

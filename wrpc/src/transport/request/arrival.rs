@@ -1,0 +1,80 @@
+//! What a request's headers say about where it comes from.
+
+use http::{HeaderMap, Uri};
+
+use super::forwarded;
+
+/// Found in one pass, since looking each header up would cost a plain request more than its rate limit does.
+#[derive(Default)]
+pub(super) struct Arrival<'a> {
+    pub(super) origin: Option<&'a str>,
+    pub(super) fetch_site: Option<&'a str>,
+    pub(super) fetch_mode: Option<&'a str>,
+    pub(super) has_credentials: bool,
+    pub(super) has_meta: bool,
+    /// The peer is a trusted proxy.
+    pub(super) proxied: bool,
+    /// The host that the client asked for.
+    pub(super) host: Option<&'a str>,
+    /// The client is known to use TLS.
+    pub(super) https: bool,
+    fetch_destination: Option<&'a str>,
+    speculative: bool,
+    /// Some proxy, trusted or not, passed the request on.
+    forwarded: bool,
+}
+
+impl<'a> Arrival<'a> {
+    pub(super) fn new(uri: &'a Uri, headers: &'a HeaderMap, tls: bool, proxied: bool) -> Self {
+        let mut arrival = Self { proxied, https: tls, ..Self::default() };
+        for (name, value) in headers {
+            let text = || Some(value.to_str().unwrap_or("unreadable.invalid"));
+            match name.as_str() {
+                "host" => arrival.host = text(),
+                "origin" => arrival.origin = text(),
+                "sec-fetch-site" => arrival.fetch_site = text(),
+                "sec-fetch-mode" => arrival.fetch_mode = text(),
+                "sec-fetch-dest" => arrival.fetch_destination = text(),
+                "sec-purpose" => arrival.speculative = true,
+                "authorization" | "cookie" => arrival.has_credentials = true,
+                "forwarded" | "x-forwarded-for" | "x-forwarded-proto" | "x-forwarded-host" => arrival.forwarded = true,
+                name => arrival.has_meta |= name.starts_with(super::declared::META),
+            }
+        }
+        arrival.host = uri.authority().map(|authority| authority.as_str()).or(arrival.host);
+        if proxied {
+            arrival.host = forwarded::host(headers).or(arrival.host);
+            arrival.https = forwarded::is_https(headers);
+        }
+        arrival
+    }
+
+    /// Whether a browser is loading the URL as a page, an image or the like, with no script asking for it.
+    pub(super) fn is_passive(&self) -> bool {
+        matches!(self.fetch_mode, Some("navigate" | "no-cors"))
+    }
+
+    /// Whether a visitor is going to the URL. Frames and prefetches load with no click.
+    pub(super) fn is_navigation(&self) -> bool {
+        matches!(self.fetch_mode, None | Some("navigate"))
+            && matches!(self.fetch_destination, None | Some("document"))
+            && !self.speculative
+    }
+
+    /// Whether the client is known to be talking plain HTTP to its own machine.
+    pub(super) fn is_plain_localhost(&self) -> bool {
+        let is_loopback = |host| matches!(name_of(host), "localhost" | "127.0.0.1" | "::1");
+        // A proxy may rewrite `Host` and add nothing, so a browser has to say it in `Origin`.
+        let page_agrees = match self.origin {
+            Some(origin) => origin.strip_prefix("http://").is_some_and(is_loopback),
+            None => self.fetch_site.is_none(),
+        };
+        !self.https && !self.forwarded && page_agrees && self.host.is_some_and(is_loopback)
+    }
+}
+
+/// A host without its brackets and port.
+pub(crate) fn name_of(host: &str) -> &str {
+    let (name, end) = host.strip_prefix('[').map_or((host, ':'), |bracketed| (bracketed, ']'));
+    name.split_once(end).map_or(name, |(name, _)| name)
+}

@@ -1,0 +1,95 @@
+//! The `meta` and headers that a client declares, in headers or, where a browser cannot set those, in the URL.
+
+use http::{HeaderMap, HeaderName, HeaderValue};
+use percent_encoding::percent_decode;
+use serde_json::{Map, Value};
+
+use crate::{Error, Result, protocol::MAX_META};
+
+pub(super) const META: &str = "x-wrpc-meta";
+
+type Object = Map<String, Value>;
+
+/// What only the browser or a proxy can vouch for, so that a page's script may not declare it.
+const RESERVED: [&str; 6] = ["cookie", "host", "origin", "referer", "via", "x-original-for"];
+const RESERVED_PREFIXES: [&str; 5] = ["sec-", "content-", "proxy-", "x-wrpc-", "x-envoy-"];
+/// As in `x-real-ip`, `cf-connecting-ipv6`, `x-forwarded-host` and `cloudfront-viewer-address`.
+const RESERVED_WORDS: [&str; 8] = ["forwarded", "ip", "ipv4", "ipv6", "clientip", "socketip", "addr", "address"];
+
+/// The `meta` of `x-wrpc-meta` and `x-wrpc-meta-<key>`.
+pub(super) fn meta_in_headers(headers: &HeaderMap) -> Result<Object> {
+    let decode = |name: &str, value: &HeaderValue| {
+        let text = percent_decode(value.as_bytes()).decode_utf8();
+        text.map(String::from).map_err(|_| invalid(name, "is not UTF-8"))
+    };
+    let whole = headers.get(META).map(|value| decode(META, value)).transpose()?;
+    let mut size = whole.as_ref().map_or(0, String::len);
+    let mut meta = whole.map(|text| object(META, &text)).transpose()?.unwrap_or_default();
+    for (name, value) in headers {
+        let Some(key) = name.as_str().strip_prefix("x-wrpc-meta-") else { continue };
+        let value = decode(name.as_str(), value)?;
+        size += key.len() + value.len();
+        meta.entry(key).or_insert(value.into());
+    }
+    if size > MAX_META { Err(too_large(META)) } else { Ok(meta) }
+}
+
+/// Adds the headers of `wrpc_h` that the request lacks and a script may declare.
+pub(super) fn add_headers_in_query(query: &str, headers: &mut HeaderMap, forwarding: &HeaderName) -> Result<()> {
+    for (name, value) in in_query(query, "wrpc_h")? {
+        let text = match value {
+            Value::Null => continue,
+            Value::String(text) => text,
+            other => other.to_string(),
+        };
+        let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(text)) else {
+            return Err(invalid("wrpc_h", "holds a name or value that no header can have"));
+        };
+        if name != forwarding && !is_reserved(name.as_str()) {
+            headers.entry(name).or_insert(value);
+        }
+    }
+    Ok(())
+}
+
+/// The object in a query parameter, with its keys in kebab case.
+pub(super) fn in_query(query: &str, parameter: &'static str) -> Result<Object> {
+    let Some((_, text)) = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == parameter) else {
+        return Ok(Object::new());
+    };
+    Ok(object(parameter, &text)?.into_iter().map(|(key, value)| (kebab_case(&key), value)).collect())
+}
+
+fn is_reserved(name: &str) -> bool {
+    RESERVED.contains(&name)
+        || RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+        || name.split('-').any(|word| RESERVED_WORDS.contains(&word))
+}
+
+fn kebab_case(key: &str) -> String {
+    let mut kebab = String::with_capacity(key.len());
+    let mut in_word = false;
+    for letter in key.chars() {
+        if in_word && letter.is_ascii_uppercase() {
+            kebab.push('-');
+        }
+        in_word = letter.is_ascii_lowercase() || letter.is_ascii_digit();
+        kebab.push(if letter == '_' { '-' } else { letter.to_ascii_lowercase() });
+    }
+    kebab
+}
+
+fn object(name: &str, text: &str) -> Result<Object> {
+    if text.len() > MAX_META {
+        return Err(too_large(name));
+    }
+    serde_json::from_str(text).map_err(|_| invalid(name, "is not a percent-encoded JSON object"))
+}
+
+fn invalid(name: &str, why: &str) -> Error {
+    Error::refusal(400, "invalid_meta", format!("`{name}` {why}"))
+}
+
+fn too_large(name: &str) -> Error {
+    invalid(name, &format!("is larger than {MAX_META} bytes"))
+}

@@ -1,0 +1,138 @@
+//! Turns an HTTP-like request into a [`Caller`], for every transport that has one. It knows no HTTP server.
+
+mod address;
+mod arrival;
+mod credentials;
+mod declared;
+mod forwarded;
+mod origin;
+
+use std::{net::IpAddr, time::Duration};
+
+use http::{HeaderMap, HeaderValue, Uri};
+
+use self::arrival::Arrival;
+pub(crate) use self::origin::{Origins, Source, foreign_origin};
+pub use self::{
+    address::{ForwardingHeader, Proxies},
+    origin::{InvalidOrigin, Origin},
+};
+use super::TokenChange;
+use crate::{Caller, Result};
+
+/// The rules by which requests are let in and their callers told apart.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Gate {
+    pub(crate) proxies: Proxies,
+    pub(crate) origins: Origins,
+}
+
+/// The other end of a socket.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Peer {
+    pub(crate) address: IpAddr,
+    pub(crate) tls: bool,
+}
+
+/// The sender of a request that the [`Gate`] let in.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Visitor {
+    pub(crate) source: Source,
+    /// A browser loaded the URL with no script asking for it.
+    pub(crate) passive: bool,
+    address: IpAddr,
+    plain_localhost: bool,
+    reads_cookie: bool,
+    writes_cookie: bool,
+    has_credentials: bool,
+    has_meta: bool,
+}
+
+impl Gate {
+    /// Lets a request in, unless a foreign page made it. Nothing may be charged for such a refusal.
+    pub(crate) fn admit(&self, peer: Peer, uri: &Uri, headers: &HeaderMap) -> Result<Visitor> {
+        let arrival = Arrival::new(uri, headers, peer.tls, self.proxies.trusts(peer.address));
+        let source = self.origins.judge(&arrival)?;
+        Ok(Visitor {
+            source,
+            passive: arrival.is_passive(),
+            address: self.proxies.client(peer.address, headers),
+            plain_localhost: arrival.is_plain_localhost(),
+            reads_cookie: matches!(source, Source::Own | Source::Listed),
+            // A link may sign its visitor in: that is how sign-in by mail or through another site ends.
+            writes_cookie: source != Source::Anyone || arrival.is_navigation() && arrival.origin.is_none(),
+            has_credentials: arrival.has_credentials,
+            has_meta: arrival.has_meta,
+        })
+    }
+
+    /// The caller of a handshake that opens a connection, with what its URL declares.
+    ///
+    /// `offered` is a token from the transport's own handshake. It ranks below `Authorization` and above the cookie.
+    pub(crate) fn connecting(
+        &self,
+        visitor: Visitor,
+        uri: &Uri,
+        headers: &HeaderMap,
+        offered: Option<&str>,
+    ) -> Result<Caller> {
+        if visitor.source == Source::Link {
+            return Err(foreign_origin(None));
+        }
+        let query = uri.query().unwrap_or_default();
+        let mut headers = detached(headers);
+        declared::add_headers_in_query(query, &mut headers, &self.proxies.header.name())?;
+        let mut meta = declared::in_query(query, "wrpc_meta")?;
+        meta.extend(declared::meta_in_headers(&headers)?);
+        let caller = visitor.with_credentials(&headers, offered);
+        Ok(caller.with_meta(meta).with_headers(headers))
+    }
+}
+
+impl Visitor {
+    /// The caller of a request that stands alone.
+    #[inline]
+    pub(crate) fn caller(self, headers: HeaderMap) -> Result<Caller> {
+        let mut caller = if self.has_credentials { self.with_credentials(&headers, None) } else { self.anonymous() };
+        if self.has_meta {
+            caller = caller.with_meta(declared::meta_in_headers(&headers)?);
+        }
+        Ok(caller.with_headers(headers))
+    }
+
+    /// The address alone: whom to charge for a request that makes no caller.
+    pub(crate) fn anonymous(self) -> Caller {
+        Caller::from_address(self.address)
+    }
+
+    /// The same visitor, whose cookie is neither read nor set.
+    pub(crate) fn without_cookie(self) -> Self {
+        Self { reads_cookie: false, writes_cookie: false, ..self }
+    }
+
+    /// The `Set-Cookie` for a sign-in or sign-out.
+    pub(crate) fn set_cookie(self, change: &TokenChange) -> Option<HeaderValue> {
+        let (token, lasts) = match change {
+            TokenChange::Set { token, lifetime } => (token.as_str(), *lifetime),
+            TokenChange::Clear => ("", Duration::ZERO),
+        };
+        // Not every browser and cookie jar sends a `Secure` cookie back to `http://localhost`.
+        self.writes_cookie.then(|| credentials::set_cookie(token, lasts, !self.plain_localhost))?
+    }
+
+    fn with_credentials(self, headers: &HeaderMap, offered: Option<&str>) -> Caller {
+        let cookie = || self.reads_cookie.then(|| credentials::cookie(headers))?;
+        match credentials::bearer(headers).or(offered).or_else(cookie) {
+            Some(token) => self.anonymous().with_token(token),
+            None => self.anonymous(),
+        }
+    }
+}
+
+/// A copy that holds only what a connection needs. The values of a parsed request point into the server's read
+/// buffer, and would keep all of it for as long as the connection lives.
+fn detached(headers: &HeaderMap) -> HeaderMap {
+    let is_plumbing = |name: &str| matches!(name, "connection" | "upgrade") || name.starts_with("sec-websocket-");
+    let kept = headers.iter().filter(|(name, _)| !is_plumbing(name.as_str()));
+    kept.filter_map(|(name, value)| Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))).collect()
+}

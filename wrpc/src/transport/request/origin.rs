@@ -1,0 +1,137 @@
+//! Which pages may call through their visitors' browsers.
+
+use std::{fmt, net::IpAddr, str::FromStr};
+
+use http::Uri;
+
+use super::arrival::{Arrival, name_of};
+use crate::{Error, Result};
+
+/// Where a page comes from: a scheme, a host and perhaps a port.
+///
+/// ```
+/// use wrpc::transport::Origin;
+///
+/// assert_eq!("https://App.example.com:443/".parse::<Origin>()?.to_string(), "https://app.example.com");
+/// assert!("app.example.com".parse::<Origin>().is_err());
+/// # Ok::<_, wrpc::transport::InvalidOrigin>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Origin(String);
+
+/// The text was not an [`Origin`].
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not an origin: write a scheme and a host, with no path or wildcard, as in \"https://example.com\"")]
+pub struct InvalidOrigin(String);
+
+impl FromStr for Origin {
+    type Err = InvalidOrigin;
+
+    fn from_str(text: &str) -> Result<Self, InvalidOrigin> {
+        let parse = || {
+            let uri: Uri = text.trim().to_ascii_lowercase().parse().ok()?;
+            let (scheme, authority) = (uri.scheme_str()?, uri.authority()?.as_str());
+            let bare = uri.path() == "/" && uri.query().is_none() && !authority.contains(['*', '@']);
+            bare.then(|| Self(format!("{scheme}://{}", without_default_port(scheme, authority))))
+        };
+        parse().ok_or_else(|| InvalidOrigin(text.into()))
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The origins and host names that are allowed besides the server's own.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Origins {
+    pub(crate) listed: Vec<Origin>,
+    pub(crate) any: bool,
+    pub(crate) hosts: Vec<String>,
+}
+
+/// What made a request that is not refused outright.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// One of the server's own pages, the user's own hand, or a program that is not a browser.
+    Own,
+    /// A page of a listed origin.
+    Listed,
+    /// A page of any other origin, on a server that is open to all. It may not use the visitor's cookie.
+    Anyone,
+    /// A visitor following a link on a foreign page. It may open a declared GET route, without the cookie.
+    Link,
+}
+
+impl Origins {
+    pub(super) fn judge(&self, request: &Arrival<'_>) -> Result<Source> {
+        if !self.hosts.is_empty() && !request.host.is_none_or(|host| self.goes_by(host)) {
+            return Err(Error::refusal(403, "foreign_host", "This server does not go by that host name"));
+        }
+        let origin = request.origin;
+        if origin.is_some_and(|origin| self.listed.iter().any(|listed| listed.0.eq_ignore_ascii_case(origin))) {
+            return Ok(Source::Listed);
+        }
+        // Where a browser says how the two sites relate, that holds whatever proxies did to `Host`. It says so only
+        // to HTTPS and loopback hosts, and not every browser does on a WebSocket.
+        let own = match request.fetch_site {
+            Some("same-origin") => true,
+            Some(site) if request.fetch_mode != Some("websocket") || origin.is_none() => {
+                site == "none" && origin.is_none()
+            }
+            _ => origin.is_none_or(|origin| self.is_own(origin, request)),
+        };
+        match origin {
+            _ if own => Ok(Source::Own),
+            _ if self.any => Ok(Source::Anyone),
+            None if request.is_navigation() => Ok(Source::Link),
+            _ => Err(foreign_origin(origin)),
+        }
+    }
+
+    /// Whether some pages of other origins are answered, so that answers depend on `Origin`.
+    pub(crate) fn allows_others(&self) -> bool {
+        self.any || !self.listed.is_empty()
+    }
+
+    fn is_own(&self, origin: &str, request: &Arrival<'_>) -> bool {
+        let (Some((scheme, authority)), Some(host)) = (origin.split_once("://"), request.host) else { return false };
+        let vouched_for = match scheme {
+            "https" => true,
+            // Anyone can point a name of theirs at this server, and then `Origin` and `Host` agree (DNS rebinding).
+            // Over HTTPS the certificate rules that out.
+            "http" => !request.https && (request.proxied || self.goes_by(host)),
+            _ => false,
+        };
+        vouched_for && without_default_port(scheme, authority).eq_ignore_ascii_case(without_default_port(scheme, host))
+    }
+
+    /// Whether the host is listed, or is one that no stranger can register.
+    pub(crate) fn goes_by(&self, host: &str) -> bool {
+        let name = name_of(host);
+        let private =
+            |suffix: &str| ["localhost", "local", "internal"].iter().any(|it| suffix.eq_ignore_ascii_case(it));
+        name.parse::<IpAddr>().is_ok()
+            || name.rsplit_once('.').is_none_or(|(_, suffix)| private(suffix))
+            || self.hosts.iter().any(|listed| name_of(listed).eq_ignore_ascii_case(name))
+    }
+}
+
+pub(crate) fn foreign_origin(origin: Option<&str>) -> Error {
+    let message = match origin {
+        Some(origin) => {
+            format!("Pages from {origin:.200} may not call this server; `allow_origin` lists those that may")
+        }
+        None => "Other sites may link to a declared GET route, and load nothing else".into(),
+    };
+    Error::refusal(403, "foreign_origin", message)
+}
+
+fn without_default_port<'a>(scheme: &str, authority: &'a str) -> &'a str {
+    match (scheme, authority.rsplit_once(':')) {
+        ("http", Some((host, "80"))) | ("https", Some((host, "443"))) => host,
+        _ => authority,
+    }
+}

@@ -1,0 +1,107 @@
+//! WebSockets: the handshake, and a socket to run a link on.
+
+mod frames;
+mod socket;
+mod wire;
+
+use axum::{body::Body, response::Response};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header, request::Parts};
+use hyper::upgrade::OnUpgrade;
+use hyper_util::rt::TokioIo;
+use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+
+use self::socket::Socket;
+use super::{
+    http::{Endpoint, StallGuard, response},
+    request::Visitor,
+};
+use crate::{Caller, Error, Result, dispatch::Shape};
+
+const SUBPROTOCOL: &str = "wrpc.v1";
+const BEARER_OFFER: &str = "wrpc.bearer.";
+const VERSION: &str = "13";
+
+/// Whether this is meant as a handshake, even if a proxy has dropped its `Upgrade`.
+pub(super) fn is_handshake(head: &Parts) -> bool {
+    head.method == Method::GET
+        && (asks_to_upgrade(&head.headers) || head.headers.contains_key(header::SEC_WEBSOCKET_KEY))
+}
+
+/// Answers a handshake, and serves the connection in a task.
+pub(super) async fn open(endpoint: &Endpoint, visitor: Visitor, head: Parts) -> Response {
+    let Handshake { caller, upgrade, reply } = match Handshake::read(endpoint, visitor, head) {
+        Ok(handshake) => handshake,
+        Err(error) => return refuse(endpoint, visitor, error).await,
+    };
+    let link = match endpoint.router.connect_with_headers(caller.with_transport("ws")).await {
+        Ok(link) => link,
+        Err((error, headers)) => return response::refused(&error, Shape::Bare, headers),
+    };
+    let most = endpoint.router.bounds().message_bytes;
+    let (write_timeout, ping_interval) = (endpoint.settings.write_timeout, endpoint.settings.ping_interval);
+    endpoint.tasks.spawn(async move {
+        let Ok(stream) = upgrade.await else { return };
+        let mut socket = Socket::new(StallGuard::new(TokioIo::new(stream), write_timeout), most, ping_interval);
+        let close = link.run(&mut socket).await;
+        Box::pin(socket.close(&close)).await;
+    });
+    response::new(StatusCode::SWITCHING_PROTOCOLS, reply, Body::empty())
+}
+
+struct Handshake {
+    caller: Caller,
+    upgrade: OnUpgrade,
+    reply: HeaderMap,
+}
+
+impl Handshake {
+    fn read(endpoint: &Endpoint, visitor: Visitor, head: Parts) -> Result<Self> {
+        let Parts { uri, headers, mut extensions, .. } = head;
+        let offers = || list(&headers, header::SEC_WEBSOCKET_PROTOCOL);
+        let token = offers().find_map(|offer| offer.strip_prefix(BEARER_OFFER));
+        let caller = endpoint.settings.gate.connecting(visitor, &uri, &headers, token)?;
+
+        let upgrade = extensions.remove::<OnUpgrade>().filter(|_| asks_to_upgrade(&headers));
+        let (Some(upgrade), Some(key)) = (upgrade, headers.get(header::SEC_WEBSOCKET_KEY)) else {
+            let message = "A WebSocket needs HTTP/1.1, `Upgrade: websocket` and `Sec-WebSocket-Key`. \
+                           A proxy must pass on `Upgrade` and `Connection`";
+            return Err(Error::refusal(400, "invalid_handshake", message));
+        };
+        if headers.get(header::SEC_WEBSOCKET_VERSION).is_none_or(|version| version != VERSION) {
+            return Err(Error::refusal(426, "invalid_handshake", "`Sec-WebSocket-Version` must be 13"));
+        }
+
+        let accept = HeaderValue::try_from(derive_accept_key(key.as_bytes())).map_err(Error::internal)?;
+        let mut reply = HeaderMap::from_iter([
+            (header::CONNECTION, HeaderValue::from_static("upgrade")),
+            (header::UPGRADE, HeaderValue::from_static("websocket")),
+            (header::SEC_WEBSOCKET_ACCEPT, accept),
+        ]);
+        if offers().any(|offer| offer == SUBPROTOCOL) {
+            reply.insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
+        }
+        Ok(Self { caller: caller.with_extensions(extensions), upgrade, reply })
+    }
+}
+
+async fn refuse(endpoint: &Endpoint, visitor: Visitor, error: Error) -> Response {
+    if error.code() == 403 {
+        return response::refused(&error, Shape::Bare, HeaderMap::new());
+    }
+    let mut answer = endpoint.router.refuse(visitor.anonymous().with_transport("ws"), Shape::Bare, error).await;
+    answer.headers.insert(header::SEC_WEBSOCKET_VERSION, HeaderValue::from_static(VERSION));
+    response::json(answer.status, answer.headers, answer.body)
+}
+
+fn asks_to_upgrade(headers: &HeaderMap) -> bool {
+    list(headers, header::UPGRADE).any(|protocol| protocol.eq_ignore_ascii_case("websocket"))
+}
+
+fn list(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    headers
+        .get_all(name)
+        .into_iter()
+        .filter_map(|line| line.to_str().ok())
+        .flat_map(|line| line.split(','))
+        .map(str::trim)
+}

@@ -1,0 +1,238 @@
+//! An open WebSocket, as the stream of frames and sink of packets that a link runs on.
+
+use std::{
+    io,
+    mem::MaybeUninit,
+    pin::Pin,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::{Sink, Stream};
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    time::Sleep,
+};
+use tokio_tungstenite::tungstenite::{
+    self, Message, Utf8Bytes,
+    error::ProtocolError,
+    protocol::{
+        CloseFrame, Role, WebSocketConfig, WebSocketContext,
+        frame::{
+            self,
+            coding::{Data, OpCode},
+        },
+    },
+};
+
+use super::wire::{Polled, Wire};
+use crate::{
+    Error,
+    transport::{Close, Frame, Packet, http::linger},
+};
+
+/// tungstenite zeroes this much before every read, so more costs time as well as memory.
+const READ_BUFFER: usize = 4 << 10;
+/// Replies gather up to this size before they are written without a flush.
+const WRITE_BUFFER: usize = 64 << 10;
+/// How often between two pings a connection's buffers are freed the moment that it falls idle. One that is busier
+/// keeps them until the next ping.
+const RELEASES_PER_PING: u8 = 8;
+/// A close frame holds 125 bytes, with its code.
+const MAX_CLOSE_REASON: usize = 123;
+
+pub(super) struct Socket<T> {
+    wire: Wire<T>,
+    /// tungstenite's buffers only grow, so an idle connection drops the whole codec, which then holds nothing else.
+    codec: Option<Box<WebSocketContext>>,
+    config: WebSocketConfig,
+    releases_left: u8,
+    /// The codec has handed over every whole message that it read.
+    drained: bool,
+    /// The codec holds bytes that are not written yet.
+    unflushed: bool,
+    /// A write was cut short, and nothing more is taken until it is done.
+    blocked: bool,
+    /// A ping was read. Nothing more is read until its pong is written, or a peer could pile them up.
+    owes_pong: bool,
+    owes_ping: bool,
+    ping_interval: Duration,
+    next_ping: Pin<Box<Sleep>>,
+}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
+    pub(super) fn new(stream: T, max_message: usize, ping_interval: Duration) -> Self {
+        let config = WebSocketConfig::default()
+            .read_buffer_size(READ_BUFFER)
+            .write_buffer_size(WRITE_BUFFER)
+            .max_frame_size(Some(max_message))
+            .max_message_size(Some(max_message));
+        Self {
+            wire: Wire::new(stream),
+            codec: None,
+            config,
+            releases_left: RELEASES_PER_PING,
+            drained: true,
+            unflushed: false,
+            blocked: false,
+            owes_pong: false,
+            owes_ping: false,
+            ping_interval,
+            next_ping: Box::pin(tokio::time::sleep(ping_interval)),
+        }
+    }
+
+    /// Tells the peer why, unless it is gone, and waits briefly for it to close too.
+    pub(super) async fn close(mut self, why: &Close) {
+        let reason = &why.reason()[..why.reason().floor_char_boundary(MAX_CLOSE_REASON)];
+        let frame = CloseFrame { code: why.code().into(), reason: reason.into() };
+        // If the peer closed first, this sends the reply that tungstenite has ready.
+        let said = std::future::poll_fn(|task| self.drive(task, |codec, io| codec.close(io, Some(frame.clone()))));
+        if tokio::time::timeout(Duration::from_secs(5), said).await.is_ok() {
+            linger(self.wire.stream).await;
+        }
+    }
+
+    #[inline]
+    fn drive<R>(
+        &mut self,
+        task: &mut Context<'_>,
+        step: impl FnOnce(&mut WebSocketContext, &mut Polled<'_, '_, T>) -> tungstenite::Result<R>,
+    ) -> Poll<Result<R, Close>> {
+        let codec = self.codec.get_or_insert_with(|| Box::new(WebSocketContext::new(Role::Server, Some(self.config))));
+        match step(codec, &mut Polled { wire: &mut self.wire, task }) {
+            Ok(value) => Poll::Ready(Ok(value)),
+            Err(tungstenite::Error::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
+            Err(error) => Poll::Ready(Err(close_for(&error))),
+        }
+    }
+
+    fn queue(&mut self, message: Message) -> Result<(), Close> {
+        self.unflushed = true;
+        // If the write blocks, the flush that has to follow registers the real waker.
+        let mut task = Context::from_waker(std::task::Waker::noop());
+        match self.drive(&mut task, |codec, io| codec.write(io, message)) {
+            Poll::Ready(result) => return result,
+            Poll::Pending => self.blocked = true,
+        }
+        Ok(())
+    }
+
+    fn poll_written(&mut self, task: &mut Context<'_>) -> Poll<Result<(), Close>> {
+        if self.unflushed {
+            ready!(self.drive(task, |codec, io| codec.flush(io)))?;
+            (self.unflushed, self.blocked, self.owes_pong, self.owes_ping) = (false, false, false, false);
+            self.release_if_idle();
+        }
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_frame(&mut self, task: &mut Context<'_>) -> Poll<Result<Frame<Utf8Bytes>, Close>> {
+        loop {
+            if self.owes_pong {
+                ready!(self.poll_written(task))?;
+            }
+            let Poll::Ready(message) = self.poll_message(task)? else {
+                self.poll_heartbeat(task)?;
+                self.release_if_idle();
+                return Poll::Pending;
+            };
+            match message {
+                Message::Text(text) => return Poll::Ready(Ok(Frame::Message(text))),
+                Message::Binary(_) => return Poll::Ready(Ok(Frame::Refused(binary()))),
+                Message::Close(_) => return Poll::Ready(Err(Close::Gone)),
+                Message::Ping(_) => (self.unflushed, self.owes_pong) = (true, true),
+                Message::Pong(_) | Message::Frame(_) => {}
+            }
+        }
+    }
+
+    fn poll_message(&mut self, task: &mut Context<'_>) -> Poll<Result<Message, Close>> {
+        if self.codec.is_none() {
+            ready!(self.poll_revive(task))?;
+        }
+        let message = self.drive(task, |codec, io| codec.read(io));
+        self.drained = message.is_pending();
+        message
+    }
+
+    /// Waits for input with no buffer, and makes a codec when it comes.
+    fn poll_revive(&mut self, task: &mut Context<'_>) -> Poll<Result<(), Close>> {
+        let mut space = [MaybeUninit::uninit(); READ_BUFFER];
+        let mut input = ReadBuf::uninit(&mut space);
+        ready!(self.wire.poll_read(task, &mut input)).map_err(|_| Close::Gone)?;
+        let codec = WebSocketContext::from_partially_read(input.filled().to_vec(), Role::Server, Some(self.config));
+        self.codec = Some(Box::new(codec));
+        Poll::Ready(Ok(()))
+    }
+
+    /// Runs when there is nothing to read, and so never blames a peer for what the server has left unread.
+    fn poll_heartbeat(&mut self, task: &mut Context<'_>) -> Result<(), Close> {
+        while self.next_ping.as_mut().poll(task).is_ready() {
+            if !std::mem::take(&mut self.wire.alive) {
+                return Err(Close::Silent);
+            }
+            self.next_ping.set(tokio::time::sleep(self.ping_interval));
+            self.releases_left = RELEASES_PER_PING;
+            self.owes_ping = true;
+            self.queue(Message::Ping(Bytes::new()))?;
+        }
+        if self.owes_ping {
+            let _ = self.poll_written(task)?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn release_if_idle(&mut self) {
+        let idle = self.drained && !self.unflushed && self.wire.position.is_between_messages();
+        if self.releases_left > 0 && idle && self.codec.take().is_some() {
+            self.releases_left -= 1;
+        }
+    }
+}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Stream for Socket<T> {
+    type Item = Frame<Utf8Bytes>;
+
+    fn poll_next(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        self.poll_frame(task).map(|frame| Some(frame.unwrap_or_else(Frame::Closed)))
+    }
+}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Sink<Packet> for Socket<T> {
+    type Error = Close;
+
+    fn poll_ready(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<(), Close>> {
+        if self.blocked { self.poll_written(task) } else { Poll::Ready(Ok(())) }
+    }
+
+    fn start_send(mut self: Pin<&mut Self>, packet: Packet) -> Result<(), Close> {
+        // As a frame, since a packet is known to be UTF-8 and `Message::Text` would check it again.
+        self.queue(Message::Frame(frame::Frame::message(packet.into_bytes(), OpCode::Data(Data::Text), true)))
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<(), Close>> {
+        self.poll_written(task)
+    }
+
+    /// Only flushes: [`Socket::close`] knows the reason to give.
+    fn poll_close(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<(), Close>> {
+        self.poll_flush(task)
+    }
+}
+
+fn binary() -> Error {
+    Error::refusal(501, "not_implemented", "Binary frames are not supported: send packets as text")
+}
+
+fn close_for(error: &tungstenite::Error) -> Close {
+    use tungstenite::Error::{Capacity, Protocol, Utf8};
+    match error {
+        Capacity(_) => Close::TooLarge,
+        Protocol(ProtocolError::ResetWithoutClosingHandshake) => Close::Gone,
+        Protocol(_) | Utf8(_) => Close::Protocol,
+        _ => Close::Gone,
+    }
+}
