@@ -3,6 +3,7 @@
 
 pub mod http;
 pub(crate) mod redis;
+pub(crate) mod webrtc;
 pub mod ws;
 
 use std::{

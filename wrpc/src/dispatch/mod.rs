@@ -25,6 +25,8 @@ mod pump;
 mod queue;
 mod quota;
 mod receive;
+#[cfg(feature = "webrtc")]
+mod relayed;
 mod router;
 pub(crate) mod routes;
 mod running;

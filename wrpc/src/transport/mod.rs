@@ -22,6 +22,8 @@ mod join;
 mod port;
 #[cfg(feature = "http")]
 pub(crate) mod request;
+#[cfg(feature = "webrtc")]
+pub mod webrtc;
 #[cfg(feature = "ws")]
 mod ws;
 

@@ -32,6 +32,8 @@ pub use options::Options;
 pub use port::Port;
 pub use wire::Wire;
 
+#[cfg(feature = "webrtc")]
+pub use crate::transport::webrtc::dial::WebRtc;
 use crate::{Error, Result};
 
 /// Opens wires to one server over one transport.

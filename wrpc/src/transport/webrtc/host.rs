@@ -1,0 +1,135 @@
+//! The settings of a host, and its place inside the signaling server.
+
+use std::{
+    io,
+    net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket},
+    time::Duration,
+};
+
+use webrtc::{
+    peer_connection::{crypto, transport::udp_mux::UDPMuxDefault},
+    runtime::default_runtime,
+};
+
+use super::{
+    HOST_ID, HOST_ROOM, IceServer, Signaling, TRANSPORT,
+    endpoint::{Endpoint, Reach, SILENCE, Sockets},
+    links::{Caps, Links},
+    signal::Announcement,
+};
+use crate::Router;
+
+/// Serves a router over data channels: [inside](Self::serve) the signaling server, or as a peer
+/// [elsewhere](Self::join). It stops when the router shuts down.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// use wrpc::transport::webrtc::{PeerHost, Signaling};
+///
+/// let router = wrpc::Router::builder().unit(Signaling::new()).build()?;
+/// PeerHost::bind("127.0.0.1:0")?.max_handshakes(256, 16).serve(&router)?;
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+#[must_use = "a host does nothing until `serve` or `join`"]
+pub struct PeerHost {
+    pub(super) endpoint: Endpoint,
+    pub(super) caps: Caps,
+    client_ice_servers: Vec<IceServer>,
+}
+
+impl PeerHost {
+    /// A host on one UDP port, which its callers must be able to reach. It sends only to where packets came from.
+    ///
+    /// An unspecified address stands for every interface of its family except loopback.
+    ///
+    /// # Panics
+    ///
+    /// Outside a Tokio runtime.
+    pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
+        let runtime = default_runtime().ok_or_else(|| io::Error::other("the webrtc crate has no runtime"))?;
+        let crypto = crypto::default_provider().map_err(io::Error::other)?;
+        Ok(Self::new(Sockets::Shared(UDPMuxDefault::new(runtime, UdpSocket::bind(address)?, crypto)?)))
+    }
+
+    /// A host with no port that callers can reach. Each connection opens a socket on `local` and finds its way
+    /// through `ice_servers`, so it sends ICE checks to the addresses that a caller names, if they are public ones.
+    pub fn behind_nat(local: IpAddr, ice_servers: impl IntoIterator<Item = IceServer>) -> io::Result<Self> {
+        drop(UdpSocket::bind((local, 0))?);
+        let ice_servers: Vec<_> = ice_servers.into_iter().collect();
+        check(&ice_servers)?;
+        Ok(Self::new(Sockets::Own { addresses: vec![local], ice_servers, reach: Reach::Public }))
+    }
+
+    fn new(sockets: Sockets) -> Self {
+        let endpoint = Endpoint { sockets, public_address: None, silence: SILENCE };
+        Self { endpoint, caps: Caps { total: 1024, per_address: 64 }, client_ice_servers: Vec::new() }
+    }
+
+    /// The port of a host from [`bind`](Self::bind).
+    pub fn local_addr(&self) -> Option<SocketAddr> {
+        use webrtc::peer_connection::transport::udp_mux::UDPMux;
+
+        if let Sockets::Shared(port) = &self.endpoint.sockets { port.local_addr().ok() } else { None }
+    }
+
+    /// Tells callers this address instead of the local one, where the port is forwarded as on most cloud machines.
+    pub fn public_address(mut self, address: IpAddr) -> Self {
+        self.endpoint.public_address = Some(address);
+        self
+    }
+
+    /// Adds an ICE server for callers to use. It is told to anyone who asks, with its credentials.
+    pub fn client_ice_server(mut self, server: IceServer) -> Self {
+        self.client_ice_servers.push(server);
+        self
+    }
+
+    /// Sets how many handshakes may be under way in all (1024; more is a 503) and, inside the signaling server, from
+    /// one address (64; more is a 429).
+    pub fn max_handshakes(mut self, total: usize, per_address: usize) -> Self {
+        self.caps = Caps { total, per_address };
+        self
+    }
+
+    /// Sets how long a peer may send nothing, not even the ICE checks that every peer repeats (30 seconds).
+    pub fn silence_timeout(mut self, timeout: Duration) -> Self {
+        // To the library, zero means never.
+        self.endpoint.silence = timeout.max(Duration::from_secs(1));
+        self
+    }
+
+    /// Serves `router` to the callers of its own [`Signaling`] unit, and says so in `system/transports`.
+    ///
+    /// Each peer is the caller of its signaling connection, with that address and that session.
+    pub fn serve(self, router: &Router) -> io::Result<()> {
+        let missing = || invalid("the router has no signaling unit: add `.unit(Signaling::new())`");
+        let slot = Signaling::of(router).ok_or_else(missing)?.host.clone();
+        let announcement = self.announcement(HOST_ROOM, HOST_ID)?;
+        match &mut *slot.lock() {
+            Some(_) => return Err(invalid("the router has a WebRTC host already")),
+            free => *free = Some(Links::new(self.endpoint, self.caps)),
+        }
+        router.announce(TRANSPORT, serde_json::to_value(announcement)?);
+        let (draining, slot) = (router.draining(), std::sync::Arc::downgrade(&slot));
+        tokio::spawn(async move {
+            draining.await;
+            // The port closes with the last link.
+            drop(slot.upgrade().map(|slot| slot.lock().take()));
+        });
+        Ok(())
+    }
+
+    pub(super) fn announcement(&self, room: &str, peer: &str) -> io::Result<Announcement> {
+        check(&self.client_ice_servers)?;
+        Ok(Announcement { room: room.into(), peer: peer.into(), ice_servers: self.client_ice_servers.clone() })
+    }
+}
+
+fn check(ice_servers: &[IceServer]) -> io::Result<()> {
+    ice_servers.iter().find_map(IceServer::mistake).map_or(Ok(()), |mistake| Err(invalid(mistake)))
+}
+
+fn invalid(mistake: impl Into<String>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidInput, mistake.into())
+}

@@ -1,0 +1,169 @@
+//! A host's side of each connection: the handshakes that are pending, and the links that they become.
+
+use std::{collections::HashMap, pin::pin, sync::Arc, time::Duration};
+
+use futures_util::{SinkExt, future::BoxFuture, stream};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
+use webrtc::peer_connection::RTCSdpType;
+
+use super::{
+    TRANSPORT,
+    channel::Channel,
+    endpoint::Endpoint,
+    handshake::{Role, failed, handshake},
+    signal::Signal,
+};
+use crate::{
+    Caller, Connection, Error, Result, Router,
+    protocol::{Close, Id, Packet, encode},
+    transport::{Link, join},
+};
+
+/// How long a peer has from its first signal to open channels.
+const HANDSHAKE: Duration = Duration::from_secs(10);
+/// How many of one peer's signals may wait. They are candidates, of which a browser has about a dozen.
+const SIGNALS: usize = 32;
+/// How long a peer gets to make room for the packet that says why its link ends.
+const LAST_WORD: Duration = Duration::from_secs(1);
+
+/// A peer that signals the host.
+pub(super) struct Visitor {
+    /// Its routing id.
+    pub(super) address: String,
+    /// Its signaling connection, if that is to this router.
+    pub(super) origin: Option<Connection>,
+    pub(super) reply: Box<dyn Fn(Signal) -> BoxFuture<'static, Result<()>> + Send + Sync>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Caps {
+    pub(super) total: usize,
+    pub(super) per_address: usize,
+}
+
+pub(super) struct Links {
+    endpoint: Endpoint,
+    caps: Caps,
+    /// By routing id. Removing one ends its handshake.
+    pending: Mutex<HashMap<String, Pending>>,
+}
+
+struct Pending {
+    signals: mpsc::Sender<Signal>,
+    origin: Option<Connection>,
+}
+
+impl Links {
+    pub(super) fn new(endpoint: Endpoint, caps: Caps) -> Arc<Self> {
+        Arc::new(Self { endpoint, caps, pending: Mutex::default() })
+    }
+
+    /// Takes a peer's signal. An offer or a `connect` begins a handshake, in place of the one that the peer has pending.
+    ///
+    /// The error is for the peer.
+    pub(super) fn receive(self: &Arc<Self>, router: &Router, from: Visitor, message: serde_json::Value) -> Result<()> {
+        let signal = serde_json::from_value(message).map_err(|_| failed("a signal is malformed"))?;
+        let mut pending = self.pending.lock();
+        let initiates = match &signal {
+            Signal::Connect => true,
+            Signal::Description { description } if description.sdp_type == RTCSdpType::Offer => false,
+            Signal::Close { .. } => {
+                pending.remove(&from.address);
+                return Ok(());
+            }
+            _ => {
+                drop(pending.get(&from.address).map(|pending| pending.signals.try_send(signal)));
+                return Ok(());
+            }
+        };
+        pending.remove(&from.address);
+        let is_neighbour = |other: &&Pending| {
+            from.origin.as_ref().zip(other.origin.as_ref()).is_some_and(|(one, other)| one.shares_address_with(other))
+        };
+        if pending.values().filter(is_neighbour).count() >= self.caps.per_address {
+            return Err(Error::refusal(429, "too_many_handshakes", "Too many WebRTC handshakes from this address"));
+        } else if pending.len() >= self.caps.total {
+            return Err(Error::refusal(503, "overloaded", "Too many WebRTC handshakes are under way"));
+        }
+        let (signals, inbox) = mpsc::channel(SIGNALS);
+        drop(signals.try_send(signal));
+        pending.insert(from.address.clone(), Pending { signals, origin: from.origin.clone() });
+        tokio::spawn(Arc::clone(self).attend(router.clone(), from, Role { initiates, calls: false }, inbox));
+        Ok(())
+    }
+
+    async fn attend(self: Arc<Self>, router: Router, visitor: Visitor, role: Role, mut inbox: mpsc::Receiver<Signal>) {
+        let opened = tokio::select! {
+            opened = Box::pin(self.open(&router, &visitor, role, &mut inbox)) => opened,
+            () = router.clock().sleep(HANDSHAKE) => {
+                Err(Error::refusal(408, "handshake_timeout", "The WebRTC handshake did not finish in time"))
+            }
+            () = router.draining() => Err(Error::draining()),
+        };
+        let is_current = {
+            let mut pending = self.pending.lock();
+            !inbox.is_closed() && pending.remove(&visitor.address).is_some()
+        };
+        match opened {
+            Ok((channel, link)) => {
+                drop((visitor, inbox));
+                serve(&router, channel, link).await;
+            }
+            // A peer that has begun anew would take this for the end of its new attempt.
+            Err(error) if is_current => drop((visitor.reply)(Signal::refusal(error)).await),
+            Err(_) => {}
+        }
+    }
+
+    async fn open(
+        &self,
+        router: &Router,
+        visitor: &Visitor,
+        role: Role,
+        inbox: &mut mpsc::Receiver<Signal>,
+    ) -> Result<(Channel, Option<Link>)> {
+        // Where the caller is known already, a refusal costs no keys and no sockets.
+        let link = match &visitor.origin {
+            Some(origin) => Some(router.connect(origin.relayed_caller().with_transport(TRANSPORT)).await?),
+            None => None,
+        };
+        let signals = stream::poll_fn(|task| inbox.poll_recv(task));
+        let channel = handshake(&self.endpoint, role, signals, &visitor.reply).await?;
+        if let Some((link, origin)) = link.as_ref().zip(visitor.origin.as_ref()) {
+            link.connection().confirm_session_of(origin);
+        }
+        Ok((channel, link))
+    }
+}
+
+/// Runs an open channel to its end. Without a link, its caller is the address that it leads to.
+async fn serve(router: &Router, channel: Channel, link: Option<Link>) {
+    let link = match (link, channel.peer.remote_address().await) {
+        (Some(link), _) => Ok(link),
+        (None, Some(address)) => router.connect(Caller::from_address(address).with_transport(TRANSPORT)).await,
+        (None, None) => Err(failed("the peer has no address")),
+    };
+    let _shutdown_waits = link.as_ref().ok().map(|link| link.connection().hold_up_shutdown());
+    {
+        let mut outgoing = pin!(channel.outgoing());
+        let last_word = match link {
+            Ok(link) => {
+                let incoming = pin!(channel.incoming(router.bounds().message_bytes, router.clock().clone()));
+                farewell(&link.run(&mut join(incoming, &mut outgoing)).await)
+            }
+            Err(refusal) => Some(Packet::new(encode::bare_callback(&Id::none(), Some(&refusal)))),
+        };
+        if let Some(packet) = last_word {
+            drop(tokio::time::timeout(LAST_WORD, outgoing.send(packet)).await);
+        }
+    }
+    channel.close().await;
+}
+
+/// A data channel closes without a code, so the code goes in a packet.
+fn farewell(close: &Close) -> Option<Packet> {
+    let details = serde_json::json!({ "reason": "closed", "closeCode": close.code() });
+    let error = Error::new(503, close.reason().to_owned()).with_details(details).expose();
+    (*close != Close::Gone).then(|| Packet::new(encode::bare_callback(&Id::none(), Some(&error))))
+}

@@ -1,0 +1,237 @@
+//! The unit through which peers find each other and exchange descriptions.
+
+use std::{fmt, future::ready, sync::Arc};
+
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde_json::{Value, json, value::RawValue};
+
+use super::{
+    HOST_ID, HOST_ROOM,
+    board::{Board, Card, Member},
+    links::{Links, Visitor},
+    signal::Signal,
+};
+use crate::{
+    Connection, Context, Error, Result, ResultExt, Router, Unit,
+    dispatch::{Access, Call, Descriptor, Hooks, Output, UnitDescriptor},
+    unit,
+};
+
+const DATA_BYTES: usize = 4 << 10;
+const SIGNAL_BYTES: usize = 64 << 10;
+
+type Admit = Box<dyn Fn(&Context, &str) -> Result<()> + Send + Sync>;
+
+/// The unit `signaling`, for callers with a session. [`public`](Self::public) opens it to anyone.
+///
+/// Its members share one limit, named `signaling`: 1200 a minute for each address.
+///
+/// ```
+/// use wrpc::{Error, Router, transport::webrtc::Signaling};
+///
+/// let signaling = Signaling::new().admit(|cx, room| match room {
+///     "staff" if !cx.require_session()?.has_role("staff") => Err(Error::new(403, "Staff only")),
+///     _ => Ok(()),
+/// });
+/// Router::builder().unit(signaling).build()?;
+/// # Ok::<_, wrpc::BuildError>(())
+/// ```
+pub struct Signaling {
+    board: Mutex<Board>,
+    admit: Option<Admit>,
+    room_size: usize,
+    /// The host inside this server, while there is one.
+    pub(super) host: Arc<Mutex<Option<Arc<Links>>>>,
+}
+
+impl Signaling {
+    /// Signaling in which any caller with a session may join any room.
+    pub fn new() -> Self {
+        Self { board: Mutex::default(), admit: None, room_size: 256, host: Arc::default() }
+    }
+
+    /// Has `admit` decide who may join a room. Its error is the answer to `join`.
+    #[must_use]
+    pub fn admit(mut self, admit: impl Fn(&Context, &str) -> Result<()> + Send + Sync + 'static) -> Self {
+        self.admit = Some(Box::new(admit));
+        self
+    }
+
+    /// Sets how many members a room holds (256). More is a 429.
+    #[must_use]
+    pub fn max_room_size(mut self, members: usize) -> Self {
+        self.room_size = members;
+        self
+    }
+
+    /// The same unit for callers without a session too.
+    pub fn public(self) -> PublicSignaling {
+        PublicSignaling(Arc::new(self))
+    }
+
+    pub(super) fn of(router: &Router) -> Option<&Self> {
+        router.state().or_else(|| Some(&*router.state::<PublicSignaling>()?.0))
+    }
+
+    fn members_of(&self, board: &mut Board, room: &str) -> Vec<Member> {
+        let mut members = board.members(room);
+        if room == HOST_ROOM && self.host.lock().is_some() {
+            members.push(Member { card: Card::of_host(), data: None });
+        }
+        members
+    }
+
+    fn signal_host(&self, cx: &Context, from: Card, message: Value) -> Result<()> {
+        let links = self.host.lock().clone().ok_or_else(no_such_member)?;
+        let (origin, address) = (cx.connection().clone(), from.address.clone());
+        let reply = move |signal: Signal| relay(&origin, Card::of_host(), &from, HOST_ROOM, json!(signal));
+        let later = reply.clone();
+        let visitor = Visitor {
+            address,
+            origin: Some(cx.connection().clone()),
+            reply: Box::new(move |signal| Box::pin(ready(later(signal)))),
+        };
+        links.receive(cx.router(), visitor, message).or_else(|refusal| reply(Signal::refusal(refusal)))
+    }
+}
+
+/// Lets peers in a room exchange what WebRTC needs to connect them.
+#[unit(
+    crate = crate,
+    rate_limit(name = "signaling", limit = 1200, window = "1m"),
+    hooks(on_disconnect = unseat),
+    emits(signal = Value, join = Value, leave = Value)
+)]
+impl Signaling {
+    /// Tells the caller's peer id. A caller that asks for its own user id gets it.
+    #[procedure]
+    fn whoami(
+        &self,
+        cx: &Context,
+        #[garde(length(chars, max = 256))] id: Option<String>,
+        #[garde(length(chars, max = 256))] instance: Option<String>,
+    ) -> Result<Value> {
+        Ok(json!({ "id": self.board.lock().name(cx, id.as_deref(), instance.as_deref())? }))
+    }
+
+    /// Joins a room, and tells who else is there.
+    #[procedure]
+    fn join(
+        &self,
+        cx: &Context,
+        #[garde(length(chars, min = 1, max = 256))] room: String,
+        data: Option<Box<RawValue>>,
+    ) -> Result<Roster> {
+        self.admit.as_ref().map_or(Ok(()), |admit| admit(cx, &room))?;
+        let data = data.map(|data| bounded("data", &data, DATA_BYTES)).transpose()?;
+        let data = data.map(|data| serde_json::value::to_raw_value(&data)).transpose().or_internal()?;
+        let mut board = self.board.lock();
+        let id = board.join(cx, &room, data, self.room_size)?;
+        let mut members = self.members_of(&mut board, &room);
+        members.retain(|member| member.card.id != id);
+        Ok(Roster { id, room, members })
+    }
+
+    /// Leaves a room, and tells whether the caller was there.
+    #[procedure]
+    fn leave(&self, cx: &Context, #[garde(length(chars, max = 256))] room: String) -> Value {
+        json!({ "room": room, "left": self.board.lock().leave(cx.connection().id(), &room, "left") })
+    }
+
+    /// Lists a room that the caller is in.
+    #[procedure]
+    fn members(&self, cx: &Context, room: &str) -> Result<Vec<Member>> {
+        let mut board = self.board.lock();
+        board.card_in(cx, room)?;
+        Ok(self.members_of(&mut board, room))
+    }
+
+    /// Passes a message to another member of a room.
+    #[event]
+    fn signal(&self, cx: &Context, to: &str, address: Option<&str>, room: &str, message: Box<RawValue>) -> Result<()> {
+        let from = self.board.lock().card_in(cx, room)?;
+        let message = bounded("message", &message, SIGNAL_BYTES)?;
+        if (room, to) == (HOST_ROOM, HOST_ID) {
+            return self.signal_host(cx, from, message);
+        }
+        let is_meant = |(_, card): &(_, Card)| address.is_none_or(|address| address == card.address);
+        let (connection, to) = self.board.lock().member(room, to).filter(is_meant).ok_or_else(no_such_member)?;
+        relay(&connection, from, &to, room, message)
+    }
+}
+
+fn unseat(cx: &Context) {
+    if let Some(signaling) = Signaling::of(cx.router()) {
+        signaling.board.lock().unseat(cx.connection().id());
+    }
+}
+
+fn relay(connection: &Connection, from: Card, to: &Card, room: &str, message: Value) -> Result<()> {
+    let Card { id, instance, address } = from;
+    let mut signal = json!({
+        "from": id, "instance": instance, "address": address, "to": to.id, "toInstance": to.instance, "room": room,
+    });
+    signal["message"] = message;
+    connection.emit(Signaling::SIGNAL, signal).map(drop)
+}
+
+/// Measured before it is parsed, and parsed so that no line break of the sender's gets into a packet.
+fn bounded(field: &str, json: &RawValue, most: usize) -> Result<Value> {
+    if json.get().len() > most {
+        return Err(Error::refusal(413, "too_large", format!("`{field}` is larger than {most} bytes")));
+    }
+    serde_json::from_str(json.get()).map_err(Error::malformed)
+}
+
+fn no_such_member() -> Error {
+    Error::refusal(404, "unknown_peer", "No such peer in the room")
+}
+
+#[derive(Serialize)]
+struct Roster {
+    id: String,
+    room: String,
+    members: Vec<Member>,
+}
+
+impl Default for Signaling {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Signaling {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Signaling").field("room_size", &self.room_size).finish_non_exhaustive()
+    }
+}
+
+/// The unit `signaling` for anyone, from [`Signaling::public`].
+#[derive(Debug)]
+pub struct PublicSignaling(Arc<Signaling>);
+
+const PUBLIC_MEMBERS: [Descriptor; Signaling::DESCRIPTOR.members().len()] = {
+    let mut members = *Signaling::DESCRIPTOR.members().first_chunk().expect("the array is of the same length");
+    let mut index = 0;
+    while index < Signaling::DESCRIPTOR.members().len() {
+        members[index] = Signaling::DESCRIPTOR.members()[index].with_access(Access::Public);
+        index += 1;
+    }
+    members
+};
+
+impl Unit for PublicSignaling {
+    const DESCRIPTOR: &'static UnitDescriptor = &{
+        let unit = Signaling::DESCRIPTOR;
+        UnitDescriptor::new(unit.key(), unit.location(), &PUBLIC_MEMBERS)
+            .with_doc(unit.doc())
+            .with_limits(unit.limits())
+            .with_hooks(|| Hooks::new().on_disconnect(unseat))
+    };
+
+    fn dispatch<'a>(unit: &'a Arc<Self>, index: usize, call: Call<'a>) -> BoxFuture<'a, Result<Output>> {
+        Signaling::dispatch(&unit.0, index, call)
+    }
+}
