@@ -73,7 +73,7 @@ impl Decision {
         let retry = || format!("Rate limit exceeded, retry in {}", InWords(whole_seconds(self.wait())));
         let (code, reason, message) = match self.outcome() {
             Outcome::Banned => (403, "banned", retry()),
-            _ if cost > capacity && capacity > 0 => {
+            _ if self.is_too_costly() => {
                 let message = format!("Rate limit exceeded: this call costs {cost}, and at most {capacity} can pass");
                 (429, "cost_too_high", message)
             }
@@ -82,6 +82,16 @@ impl Decision {
         let retry_after_ms = u64::try_from(self.wait().as_micros().div_ceil(1000)).unwrap_or(u64::MAX);
         let details = Details { reason, retry_after_ms, limit: self.limit(), policy: self.policy() };
         Error::new(code, message).with_details(details)
+    }
+
+    /// Whether no wait would help. A limit of 0 is not the call's fault, and may be raised.
+    pub(super) fn is_too_costly(&self) -> bool {
+        (1..self.charge.cost).contains(&self.charge.rule.capacity())
+    }
+
+    /// Orders the refusals of one call: the caller hears of the greatest.
+    pub(super) fn gravity(&self) -> impl Ord + use<> {
+        (self.outcome() == Outcome::Banned, self.is_too_costly(), self.wait())
     }
 }
 

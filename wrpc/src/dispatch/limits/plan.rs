@@ -14,7 +14,8 @@ use super::{
 };
 use crate::{
     Context, Eager, Error, Result,
-    limit::{Charge, Keyspace, Outcome, Verdict, Verdicts},
+    dispatch::{Kind, consume::Throttle},
+    limit::{Charge, Keyspace, Verdict, Verdicts},
 };
 
 /// The points of the pipeline at which limits are charged.
@@ -56,6 +57,7 @@ struct Step {
 pub(super) struct Rung {
     limit: Enrolled,
     space: Keyspace,
+    stage: Stage,
     /// If set, the charge is provisional: it is given back to a call that reaches this stage.
     until: Option<Stage>,
 }
@@ -81,7 +83,12 @@ struct Bill<'a> {
 
 impl Rung {
     pub(super) fn new(limit: &Enrolled) -> Self {
-        Self { limit: limit.clone(), space: limit.family.space, until: None }
+        Self { limit: limit.clone(), space: limit.family.space, stage: limit.policy.stage(), until: None }
+    }
+
+    /// A consumer's limit. They all share the last stage, so that a message which waits for one has used up no other.
+    pub(super) fn paced(limit: &Enrolled) -> Self {
+        Self { stage: Stage::Args, ..Self::new(limit) }
     }
 
     /// `limit`, for the calls that never reach `stage`.
@@ -94,7 +101,7 @@ impl Rung {
     pub(super) fn stand_in(limit: &Enrolled) -> Self {
         let space = Keyspace::new(&format!("{}\0denied", limit.family.name));
         let limit = Enrolled { policy: limit.policy.by_address(), on_node: false, ..limit.clone() };
-        Self { limit, space, until: Some(Stage::Session) }
+        Self { limit, space, stage: Stage::Caller, until: Some(Stage::Session) }
     }
 
     #[inline]
@@ -118,7 +125,7 @@ impl Plan {
                 let step = &mut plan.steps[stage as usize];
                 (step.is_used, step.releases) = (true, true);
             }
-            let step = &mut plan.steps[rung.limit.policy.stage() as usize];
+            let step = &mut plan.steps[rung.stage as usize];
             step.is_used = true;
             step.has_functions |= rung.limit.policy.has_functions();
             step.rungs.push(rung);
@@ -214,7 +221,7 @@ impl Plan {
         now: Duration,
     ) -> Result<()> {
         let is_refused = is_refused(charges, &verdicts);
-        let mut gravest: Option<Decision> = None;
+        let mut gravest: Option<(Decision, &Rung)> = None;
         let mut longest = Duration::ZERO;
         for ((rung, charge), verdict) in rungs.iter().zip(charges).zip(verdicts) {
             if verdict.is_allowed() && !is_refused {
@@ -231,12 +238,16 @@ impl Plan {
             self.core.announce_refused(&decision, rung.limit.on_node, &facts, now);
             if !charge.shadow {
                 longest = longest.max(decision.wait());
-                let gravity = |decision: &Decision| (decision.outcome() == Outcome::Banned, decision.wait());
-                gravest = gravest.into_iter().chain([decision]).max_by_key(gravity);
+                gravest = gravest.into_iter().chain([(decision, *rung)]).max_by_key(|(decision, _)| decision.gravity());
             }
         }
-        let Some(mut decision) = gravest else { return Ok(()) };
+        let Some((mut decision, rung)) = gravest else { return Ok(()) };
         decision.verdict.wait = longest;
+        if cx.descriptor().kind() == Kind::Consumer && !decision.is_too_costly() {
+            let varies = |key: &KeyBy| matches!(key, KeyBy::Arg(_) | KeyBy::Header(_) | KeyBy::With(_));
+            let is_keyed = rung.limit.policy.keys().iter().any(varies);
+            Throttle { bucket: decision.charge.key, wait: longest, is_keyed }.leave_in(cx);
+        }
         Err(self.core.refusal(Some(cx), &decision))
     }
 

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     Clock, Router, RouterBuilder,
-    dispatch::{Access, Descriptor, UnitDescriptor},
-    limit::Store,
+    dispatch::{Access, Descriptor, Kind, UnitDescriptor},
+    limit::{Penalty, Store},
 };
 
 /// A router's limits, and the settings of its limiter.
@@ -116,9 +116,12 @@ impl Settings {
             let mut own = core.registry.enroll_all(unit.limits(), &stem, unit.location(), &mut mistakes);
             own.retain(|_| !member.limits_off());
             own.extend(core.registry.enroll_all(member.limits(), member.method(), member.location(), &mut mistakes));
-            mistakes.extend(mistake_in_access(unit, member));
+            mistakes.extend(mistake_for_member(&own, member));
             let default = if member.limits_off() { &[] } else { &default[..] };
-            plans.push(Plan::new(&core, stack(&ceiling, default, &own, member.access())));
+            plans.push(match member.kind() {
+                Kind::Consumer => Plan::new(&core, own.iter().map(Rung::paced)),
+                _ => Plan::new(&core, stack(&ceiling, default, &own, member.access())),
+            });
         }
 
         let default = if not_found.iter().all(|limit| limit.policy.shadow) { &default[..] } else { &[] };
@@ -155,13 +158,16 @@ fn stack(ceiling: &[Enrolled], default: &[Enrolled], own: &[Enrolled], access: A
     rungs
 }
 
-/// `#[unit]` checks this when it compiles; a descriptor written by hand has not been through that.
-fn mistake_in_access(unit: &UnitDescriptor, member: &Descriptor) -> Option<String> {
-    if member.access() != Access::Public {
-        return None;
-    }
-    let shared = if member.limits_off() { &[] } else { unit.limits() };
-    let mistake = shared.iter().chain(member.limits()).find_map(Policy::mistake_if_public);
-    let mistake = mistake.or(Policy::mistake_in_public_stack(shared, member.limits()))?;
+/// `#[unit]` checks the same when it compiles, but cannot see overrides.
+fn mistake_for_member(own: &[Enrolled], member: &Descriptor) -> Option<String> {
+    let own: Vec<Policy> = own.iter().map(|limit| limit.policy).collect();
+    let punishes = |policy: &Policy| policy.rule.ban().is_some() || policy.rule.penalty() != Penalty::None;
+    let mistake = match member.kind() {
+        _ if member.access() != Access::Public => return None,
+        Kind::Consumer if own.iter().any(punishes) => Some("a message waits for its turn: remove `ban` and `penalty`"),
+        Kind::Consumer => None,
+        _ => Policy::mistake_in_public_stack(&[], &own),
+    };
+    let mistake = own.iter().find_map(Policy::mistake_if_public).or(mistake)?;
     Some(format!("{} ({}): {mistake}", member.method(), member.location()))
 }
