@@ -18,6 +18,7 @@ pub mod session;
 pub mod testing;
 pub mod transport;
 
+pub use client::Client;
 pub use clock::Clock;
 pub use dispatch::{
     Bounds, BuildError, Caller, Connection, Context, ErrorHook, Hook, Hooks, Introspection, Router, RouterBuilder, Unit,

@@ -65,7 +65,7 @@ impl Connection {
     }
 
     pub(crate) fn require_persistent(&self) -> Result<()> {
-        if self.is_persistent() { Ok(()) } else { Err(super::exchange::needs_connection()) }
+        if self.is_persistent() { Ok(()) } else { Err(Error::needs_connection()) }
     }
 }
 

@@ -59,10 +59,6 @@ pub(crate) enum Shape {
     Bare,
 }
 
-pub(super) fn needs_connection() -> Error {
-    Error::refusal(400, "needs_connection", "This needs a persistent connection, such as a WebSocket")
-}
-
 impl Router {
     /// Answers a packet or a batch that came without a connection.
     ///
@@ -143,7 +139,7 @@ impl Connection {
             kind @ (PacketType::Stream | PacketType::Data | PacketType::End | PacketType::Unknown) => {
                 Err(unsupported(kind))
             }
-            _ => Err(needs_connection()),
+            _ => Err(Error::needs_connection()),
         };
         packet
             .and_then(start)

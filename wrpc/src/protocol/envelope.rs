@@ -64,7 +64,7 @@ pub(crate) enum PacketType {
     Unknown,
 }
 
-/// The fields of a packet. All but `args` and `data` are known to be JSON.
+/// The fields of a packet. All but `args`, `data` and `result` are known to be JSON.
 #[derive(Default)]
 pub(crate) struct Envelope<'a> {
     kind: Option<Raw<'a>>,
@@ -98,7 +98,7 @@ impl<'a> Envelope<'a> {
         let mut envelope = Self::default();
         let scanned = Scanner::new(text).object(|key, value| {
             let key = string(key)?;
-            if !value.plain && key != "args" && key != "data" {
+            if !value.plain && !matches!(&*key, "args" | "data" | "result") {
                 validate(value.text).ok()?;
             }
             let field = match &*key {
@@ -153,6 +153,12 @@ impl<'a> Envelope<'a> {
         id.ok_or_else(|| Error::invalid_packet("`id` must be a string of 1 to 255 characters or a non-zero number"))
     }
 
+    /// The id, if it is a whole number, as those of this crate's client are.
+    #[inline]
+    pub(crate) fn serial(&self) -> Option<u64> {
+        self.id?.text.parse().ok()
+    }
+
     pub(crate) fn method(&self) -> Result<Cow<'a, str>> {
         required(self.method, "method")
     }
@@ -169,6 +175,11 @@ impl<'a> Envelope<'a> {
     /// The text of `data`, which may yet prove malformed.
     pub(crate) fn data(&self) -> Result<Option<&'a str>> {
         self.data.map(shallow).transpose()
+    }
+
+    /// The text of `data` or `null`, which may yet prove malformed or too deep.
+    pub(crate) fn any_data(&self) -> &'a str {
+        self.data.map_or("null", |data| data.text)
     }
 
     pub(crate) fn has_rare_fields(&self) -> bool {

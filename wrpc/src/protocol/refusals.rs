@@ -64,6 +64,10 @@ impl Error {
         Self::refusal(503, "disconnected", "The connection is closed")
     }
 
+    pub(crate) fn needs_connection() -> Self {
+        Self::refusal(400, "needs_connection", "This needs a persistent connection, such as a WebSocket")
+    }
+
     pub(crate) fn timeout() -> Self {
         Self::refusal(408, "timeout", "The call timed out")
     }

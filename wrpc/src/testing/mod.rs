@@ -14,13 +14,13 @@
 //! # Ok(()) }
 //! ```
 
-mod client;
-
-pub use client::{Client, Subscription};
-
-use crate::{Caller, Result, Router};
+pub use crate::client::{Client, Subscription};
+use crate::{Caller, Clock, Result, Router, client::dial::Port};
 
 /// Connects to `router` through a port, as `caller`.
+///
+/// The client's own clock stands still, so its calls never time out, however far the test moves the router's. It
+/// does not reconnect. For anything else, give [`Client::builder`] a [`Port`].
 pub async fn connect(router: &Router, caller: Caller) -> Result<Client> {
-    router.port(caller).await.map(Client::new)
+    Client::builder().dial(Port::new(router, caller)).clock(Clock::manual()).reconnect(false).connect().await
 }

@@ -22,6 +22,8 @@ mod port;
 #[cfg(feature = "client")]
 pub(crate) mod web;
 mod wire;
+#[cfg(feature = "client")]
+mod ws;
 
 use std::sync::Arc;
 
@@ -31,6 +33,9 @@ pub use http::Http;
 pub use options::Options;
 pub use port::Port;
 pub use wire::Wire;
+pub(super) use wire::{Duplex, Exchange, Form, MAX_EXCHANGES};
+#[cfg(feature = "client")]
+pub use ws::WebSocket;
 
 #[cfg(feature = "webrtc")]
 pub use crate::transport::webrtc::dial::WebRtc;

@@ -71,8 +71,8 @@ impl Web {
     pub(crate) async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>> {
         let response = self.pool.request(request).await.map_err(unreachable)?;
         let cookies = response.headers().get_all(SET_COOKIE).iter();
-        let cookies = cookies.filter_map(|header| cookie::Cookie::parse(header.to_str().ok()?).ok());
-        if let Some(cookie) = cookies.filter(|cookie| cookie.name() == COOKIE).next_back() {
+        let mut cookies = cookies.filter_map(|header| cookie::Cookie::parse(header.to_str().ok()?).ok());
+        if let Some(cookie) = cookies.rfind(|cookie| cookie.name() == COOKIE) {
             self.options.set_token(Some(cookie.value().to_owned()).filter(|token| !token.is_empty()));
         }
         Ok(response)

@@ -12,7 +12,7 @@ use futures_util::{Sink, SinkExt, Stream, StreamExt, future::BoxFuture, stream::
 use crate::{Error, Result, protocol::Packet};
 
 /// The most exchanges that a stateless wire has under way.
-const MAX_EXCHANGES: usize = 64;
+pub(crate) const MAX_EXCHANGES: usize = 64;
 
 /// An open way to a server: a stream of incoming messages and a sink of outgoing [`Packet`]s, which it does not check.
 ///

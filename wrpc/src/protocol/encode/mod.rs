@@ -1,8 +1,11 @@
 //! Writes packets.
 
+mod requests;
+
 use std::cell::Cell;
 
 use bytes::Bytes;
+pub(crate) use requests::{Extras, PING, Subscribe, call, cancel, unsubscribe};
 use serde::Serialize;
 
 use super::{Error, Id, Result};
