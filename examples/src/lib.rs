@@ -1,1 +1,36 @@
-//! Examples.
+//! What the demo and the examples share: where they listen.
+
+use std::{io, net::SocketAddr};
+
+use tokio::net::TcpListener;
+
+/// Listens where `--listen ADDR` says, or on 127.0.0.1:8000, and prints the address.
+pub async fn listen() -> io::Result<TcpListener> {
+    let mut args = pico_args::Arguments::from_env();
+    let address = args.opt_value_from_str("--listen").map_err(io::Error::other)?;
+    let address: SocketAddr = address.unwrap_or(([127, 0, 0, 1], 8000).into());
+    if !args.finish().is_empty() {
+        return Err(io::Error::other("the only option is --listen ADDR, such as --listen 127.0.0.1:8000"));
+    }
+    let in_use = |error: io::Error| io::Error::other(format!("cannot listen on {address}: {error}; try --listen"));
+    let listener = TcpListener::bind(address).await.map_err(in_use)?;
+    println!("Listening on http://{}", listener.local_addr()?);
+    Ok(listener)
+}
+
+/// Compiles the Rust examples of the README and the manual.
+#[cfg(doctest)]
+mod manual {
+    macro_rules! pages {
+        ($($name:ident $path:literal)*) => {$(
+            #[doc = include_str!(concat!("../../", $path))]
+            mod $name {}
+        )*};
+    }
+
+    pages! {
+        pipeline "docs/pipeline.md"
+        realtime "docs/realtime.md"
+        sessions "docs/sessions.md"
+    }
+}

@@ -1,0 +1,109 @@
+use serde_json::json;
+
+use super::{SECOND, serve};
+use crate::support::{
+    peer::{Peer, call, host, refusal},
+    soon,
+};
+
+#[tokio::test]
+async fn a_cancelled_handler_runs_to_its_end_and_is_answered_once() {
+    let (router, work) = serve(|builder| builder);
+    let mut peer = Peer::new(&router, host(1)).await;
+    peer.send(call(1, "work/wait", json!({}))).await;
+    assert_eq!(refusal(&peer.ask(call(1, "work/echo", json!({}))).await), (400, "duplicate_id"));
+    assert_eq!(refusal(&peer.ask(json!({"type": "cancel", "id": 1})).await), (499, "cancelled"));
+    assert_eq!(peer.ask(call(1, "work/echo", json!({"value": 5}))).await["result"], 5);
+
+    work.gate.open(1);
+    assert_eq!(work.journal.take(2).await, ["started", "ended, cancelled: true"]);
+    peer.send(json!({"type": "cancel", "id": 1})).await;
+    peer.quiet().await;
+}
+
+#[tokio::test]
+async fn the_callers_deadline_answers_408_and_drops_nothing() {
+    let (router, work) = serve(|builder| builder);
+    let mut peer = Peer::new(&router, host(1)).await;
+    peer.send(json!({"type": "call", "id": 1, "method": "work/wait", "timeout": 2000})).await;
+    peer.quiet().await;
+    router.clock().advance(SECOND);
+    peer.quiet().await;
+    router.clock().advance(SECOND);
+    assert_eq!(refusal(&peer.recv().await), (408, "timeout"));
+    work.gate.open(1);
+    assert_eq!(work.journal.take(2).await, ["started", "ended, cancelled: true"]);
+}
+
+#[tokio::test]
+async fn a_disconnect_tells_handlers_and_lets_events_finish() {
+    let (router, work) = serve(|builder| builder);
+    let mut peer = Peer::new(&router, host(1)).await;
+    peer.send(json!([call(1, "work/watch", json!({})), {"type": "event", "name": "work/linger"}])).await;
+    peer.quiet().await;
+    drop(peer);
+    assert_eq!(work.journal.take(1).await, ["told"]);
+    work.gate.open(1);
+    assert_eq!(work.journal.take(1).await, ["event ended"]);
+}
+
+#[tokio::test]
+async fn an_abandoned_exchange_goes_on_in_a_task() {
+    let (router, work) = serve(|builder| builder);
+    let message = call(1, "work/wait", json!({})).to_string();
+    tokio::select! {
+        _ = router.exchange(host(1), 0, async { Ok(message) }) => panic!("the gate is shut"),
+        started = work.journal.take(1) => assert_eq!(started, ["started"]),
+    }
+    work.gate.open(1);
+    assert_eq!(work.journal.take(1).await, ["ended, cancelled: true"]);
+}
+
+#[tokio::test]
+async fn a_procedures_own_timeout_drops_it_and_a_caller_cannot_lengthen_it() {
+    let (router, work) = serve(|builder| builder);
+    let mut peer = Peer::new(&router, host(1)).await;
+    peer.send(json!({"type": "call", "id": 1, "method": "work/timed", "timeout": 60_000})).await;
+    peer.quiet().await;
+    router.clock().advance(5 * SECOND);
+    assert_eq!(refusal(&peer.recv().await), (408, "timeout"));
+    assert_eq!(work.journal.take(1).await, ["dropped"]);
+}
+
+#[tokio::test]
+async fn a_procedure_can_opt_in_to_being_dropped() {
+    let (router, work) = serve(|builder| builder);
+    let mut peer = Peer::new(&router, host(1)).await;
+    peer.send(call(1, "work/abortable", json!({}))).await;
+    assert_eq!(refusal(&peer.ask(json!({"type": "cancel", "id": 1})).await), (499, "cancelled"));
+    assert_eq!(work.journal.take(1).await, ["dropped"]);
+}
+
+#[tokio::test]
+async fn shutdown_answers_what_it_accepted_and_refuses_the_rest() {
+    let (router, work) = serve(|builder| builder);
+    let (mut busy, mut idle) = (Peer::new(&router, host(1)).await, Peer::new(&router, host(1)).await);
+    busy.send(call(1, "work/wait", json!({}))).await;
+    busy.quiet().await;
+
+    let (drained, ()) = tokio::join!(router.shutdown(60 * SECOND), async {
+        assert_eq!(soon(idle.0.recv()).await, None);
+        assert_eq!(refusal(&busy.call("work/echo", json!({})).await), (503, "draining"));
+        assert_eq!(router.port(host(2)).await.unwrap_err().reason(), Some("draining"));
+        work.gate.open(1);
+        assert_eq!(busy.recv().await, json!({"type": "callback", "id": 1}));
+        assert_eq!(soon(busy.0.recv()).await, None);
+    });
+    assert!(drained);
+}
+
+#[tokio::test]
+async fn shutdown_gives_up_at_its_deadline() {
+    let (router, work) = serve(|builder| builder);
+    let mut peer = Peer::new(&router, host(1)).await;
+    peer.send(call(1, "work/watch", json!({}))).await;
+    peer.quiet().await;
+    assert!(!router.shutdown(std::time::Duration::ZERO).await);
+    assert_eq!(refusal(&peer.recv().await), (503, "disconnected"));
+    assert_eq!(work.journal.take(1).await, ["told"]);
+}

@@ -1,0 +1,176 @@
+use futures_util::{Stream, stream};
+use serde_json::{Value, json};
+use wrpc::{
+    Clock, Context, Eager, Error, Identity, Result, Router, RouterBuilder,
+    session::{SessionId, SessionStore},
+    unit,
+};
+
+use super::SECOND;
+use crate::support::peer::{Peer, host, refusal, subscribe};
+
+struct Account;
+
+#[unit]
+impl Account {
+    #[procedure(access = "public")]
+    async fn sign_in(&self, cx: &Context, user: String) -> Result<String> {
+        let identity = Identity::new(&user).with_data(&[user.len()])?;
+        cx.sign_in(if user == "root" { identity.with_role("admin") } else { identity }).await
+    }
+
+    #[procedure]
+    async fn sign_out(&self, cx: &Context) -> Result<()> {
+        cx.sign_out().await
+    }
+
+    #[procedure]
+    fn me(&self, cx: &Context) -> Result<(String, Value)> {
+        let session = cx.require_session()?;
+        Ok((session.user().into(), session.data()?))
+    }
+
+    #[procedure(role = "admin")]
+    fn purge(&self) -> bool {
+        true
+    }
+
+    #[subscription]
+    fn inbox(&self) -> impl Stream<Item = ()> {
+        stream::pending()
+    }
+}
+
+fn builder() -> RouterBuilder {
+    Router::builder().clock(Clock::manual()).unit(Account)
+}
+
+async fn signed_in(router: &Router, user: &str) -> (Peer, String) {
+    let mut peer = Peer::new(router, host(1)).await;
+    let token = peer.call("account/sign_in", json!({"user": user})).await["result"].as_str().unwrap().to_owned();
+    (peer, token)
+}
+
+async fn subscribed(router: &Router, token: &str) -> Peer {
+    let mut peer = Peer::new(router, host(1).with_token(token)).await;
+    peer.send(subscribe(1, "account/inbox", json!({}))).await;
+    peer.quiet().await;
+    peer
+}
+
+async fn assert_lapsed(peer: &mut Peer) {
+    let end = peer.recv().await;
+    assert_eq!((&end["type"], refusal(&end)), (&json!("end"), (403, "session_expired")));
+    assert_eq!(refusal(&peer.call("account/me", json!({})).await), (403, "session_expired"));
+}
+
+#[tokio::test]
+async fn access_and_roles_are_enforced_with_reasons() {
+    let router = builder().build().unwrap();
+    assert_eq!(refusal(&Peer::new(&router, host(1)).await.call("account/me", json!({})).await), (403, "no_session"));
+    let (mut ada, _) = signed_in(&router, "ada").await;
+    assert_eq!(ada.call("account/me", json!({})).await["result"], json!(["ada", [3]]));
+    assert_eq!(refusal(&ada.call("account/purge", json!({})).await), (403, "missing_role"));
+    assert_eq!(signed_in(&router, "root").await.0.call("account/purge", json!({})).await["result"], true);
+}
+
+#[tokio::test]
+async fn each_sign_in_makes_a_new_token_and_ends_the_old() {
+    let router = builder().build().unwrap();
+    let (mut peer, old) = signed_in(&router, "ada").await;
+    let mut other = subscribed(&router, &old).await;
+    let new = peer.call("account/sign_in", json!({"user": "ada"})).await["result"].take();
+    assert_ne!(new, old);
+    assert_lapsed(&mut other).await;
+    assert!(router.sessions().find(&old).await.unwrap().is_none());
+    assert_eq!(peer.call("account/me", json!({})).await["result"][0], "ada");
+}
+
+#[tokio::test]
+async fn ending_a_session_reaches_its_connections_and_no_others() {
+    let router = builder().build().unwrap();
+    let ((mut laptop, token), (_, phone)) = (signed_in(&router, "ada").await, signed_in(&router, "ada").await);
+    let (mut tab, mut phone) = (subscribed(&router, &token).await, subscribed(&router, &phone).await);
+    let mut bob = subscribed(&router, &signed_in(&router, "bob").await.1).await;
+
+    laptop.call("account/sign_out", json!({})).await;
+    assert_lapsed(&mut tab).await;
+    phone.quiet().await;
+    router.sessions().end_user("ada").await.unwrap();
+    assert_lapsed(&mut phone).await;
+    bob.quiet().await;
+}
+
+#[tokio::test]
+async fn expiry_reaches_open_subscriptions_and_frees_the_store() {
+    let router = builder().session_lifetime(60 * SECOND).max_sessions(1).build().unwrap();
+    let (_, token) = signed_in(&router, "ada").await;
+    let mut peer = subscribed(&router, &token).await;
+    router.clock().advance(59 * SECOND);
+    assert_eq!(refusal(&peer.call("account/sign_in", json!({"user": "bob"})).await), (503, "sessions_unavailable"));
+    router.clock().advance(SECOND);
+    assert_lapsed(&mut peer).await;
+    assert!(router.sessions().find(&token).await.unwrap().is_none());
+    signed_in(&router, "bob").await;
+}
+
+#[tokio::test]
+async fn an_authenticators_token_can_be_refreshed_on_a_live_connection() {
+    let clock = Clock::manual();
+    let start = clock.wall();
+    let verify = move |token: String| async move {
+        let claims = token.split_once(':').and_then(|(user, seconds)| Some((user, seconds.parse::<u32>().ok()?)));
+        claims
+            .map(|(user, seconds)| Identity::new(user).with_expiry(start + seconds * SECOND).with_data(&seconds))
+            .transpose()
+    };
+    let router = builder().clock(clock.clone()).authenticator(verify).build().unwrap();
+    let mut peer = subscribed(&router, "ada:10").await;
+
+    assert_eq!(refusal(&peer.call("system/authenticate", json!({"token": "forged"})).await).0, 403);
+    assert_eq!(peer.call("system/authenticate", json!({"token": "ada:20"})).await["result"]["user"], "ada");
+    clock.advance(15 * SECOND);
+    assert_eq!(peer.call("account/me", json!({})).await["result"], json!(["ada", 20]));
+    assert_eq!(refusal(&peer.call("system/authenticate", json!({"token": "ada:10"})).await).0, 403);
+
+    let end = peer.call("system/authenticate", json!({"token": "bob:20"})).await;
+    assert_eq!(refusal(&end), (403, "session_expired"), "another user must not inherit the subscription");
+}
+
+#[tokio::test]
+async fn a_token_can_come_in_a_header_of_the_applications_choice() {
+    let verify = async |key: String| Ok((key == "k1").then(|| Identity::new("robot")));
+    let router = builder().authenticator(verify).token_header("x-api-key".parse().unwrap()).build().unwrap();
+    let headers = [("x-api-key".parse().unwrap(), "k1".parse().unwrap())].into_iter().collect();
+    let mut peer = Peer::new(&router, host(1).with_headers(headers)).await;
+    assert_eq!(peer.call("account/me", json!({})).await["result"][0], "robot");
+}
+
+#[tokio::test]
+async fn a_store_that_fails_or_hangs_is_a_503() {
+    struct Broken;
+    impl SessionStore for Broken {
+        fn save<'a>(&'a self, _: SessionId, _: &'a Identity) -> Eager<'a, Result<()>> {
+            Eager::now(Err(Error::internal("a secret")))
+        }
+        fn load(&self, _: SessionId) -> Eager<'_, Result<Option<Identity>>> {
+            Eager::later(std::future::pending())
+        }
+        fn remove<'a>(&'a self, user: &'a str, _: SessionId) -> Eager<'a, Result<()>> {
+            self.remove_user(user)
+        }
+        fn remove_user<'a>(&'a self, _: &'a str) -> Eager<'a, Result<()>> {
+            Eager::now(Ok(()))
+        }
+    }
+    let router = builder().session_store(Broken).build().unwrap();
+    let mut peer = Peer::new(&router, host(1)).await;
+    let answer = peer.call("account/sign_in", json!({"user": "ada"})).await;
+    assert_eq!(refusal(&answer), (503, "sessions_unavailable"));
+    assert!(!answer.to_string().contains("secret"));
+
+    peer.send(json!({"type": "call", "id": 1, "method": "system/authenticate", "args": {"token": "t"}})).await;
+    peer.quiet().await;
+    router.clock().advance(10 * SECOND);
+    assert_eq!(refusal(&peer.recv().await), (503, "sessions_unavailable"));
+}

@@ -1,0 +1,4 @@
+//! Subscriptions, outbound events and rooms.
+
+mod rooms;
+mod subscriptions;
