@@ -21,15 +21,13 @@ use tokio::{
 use tokio_util::{io::InspectReader, sync::CancellationToken};
 use tower::ServiceExt;
 
-use super::{
-    census::{Census, Ticket},
-    deadline::HeadTimer,
-};
+use super::deadline::HeadTimer;
 use crate::{
     Error,
     protocol::encode,
     transport::{
         ClientAddress,
+        census::{Census, Ticket},
         http::{Endpoint, StallGuard, linger},
         request::Peer,
     },

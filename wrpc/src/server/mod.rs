@@ -1,6 +1,5 @@
 //! The ready-made host.
 
-mod census;
 mod deadline;
 mod listener;
 mod settings;
@@ -19,7 +18,6 @@ pub use self::shutdown::ServerHandle;
 #[cfg(feature = "tls")]
 pub use self::tls::Tls;
 use self::{
-    census::Census,
     listener::Host,
     shutdown::{Pace, Signals, StopOnDrop, Trigger},
 };
@@ -27,6 +25,7 @@ use crate::{
     Router,
     dispatch::Shape,
     transport::{
+        census::Census,
         http::{self, Endpoint, peer_address, response},
         request::Peer,
     },
@@ -106,7 +105,7 @@ impl Server {
             endpoint,
             // Turns the handlers into routes now, rather than on every request.
             application: self.application.map(|application| application.with_state(())),
-            census: Census::new(self.max_sockets, self.max_sockets_per_address),
+            census: Census::new("sockets", self.max_sockets, self.max_sockets_per_address),
             header_timeout: self.header_timeout,
             idle_timeout: self.idle_timeout,
             draining: handle.0.draining.clone(),

@@ -17,6 +17,8 @@
 //! ```
 
 #[cfg(feature = "http")]
+pub(crate) mod census;
+#[cfg(feature = "http")]
 pub(crate) mod http;
 mod join;
 mod port;

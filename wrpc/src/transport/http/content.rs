@@ -18,7 +18,7 @@ use crate::{
 const BOM: &[u8] = "\u{feff}".as_bytes();
 
 /// What the headers say of a body. They say nothing wrong until there is one.
-pub(super) struct Content(Result<Format>);
+pub(crate) struct Content(Result<Format>);
 
 #[derive(Clone, Copy, Default)]
 struct Format {
@@ -28,12 +28,12 @@ struct Format {
 }
 
 impl Content {
-    pub(super) fn of(headers: &HeaderMap) -> Self {
+    pub(crate) fn of(headers: &HeaderMap) -> Self {
         Self(Format::of(headers))
     }
 
     /// The JSON text of a packet or batch.
-    pub(super) fn packet(self, body: Bytes) -> Result<Bytes> {
+    pub(crate) fn packet(self, body: Bytes) -> Result<Bytes> {
         match self.check(body)? {
             (Format { form: true, .. }, _) => {
                 Err(unsupported("A packet is JSON: send `Content-Type: application/json`"))
@@ -43,7 +43,7 @@ impl Content {
     }
 
     /// The arguments in a body and in the fields of its URL.
-    pub(super) fn args(self, body: Bytes, mut fields: Fields) -> Result<Args> {
+    pub(crate) fn args(self, body: Bytes, mut fields: Fields) -> Result<Args> {
         let (format, body) = self.check(body)?;
         let text = str::from_utf8(&body).map_err(|error| not_utf8(format, error))?;
         if !format.form {

@@ -1,13 +1,13 @@
 //! The API as HTTP requests reach it, from wrpc's own server or from an axum application.
 
 mod calls;
-mod content;
+pub(crate) mod content;
 mod cors;
 mod peer;
 pub(crate) mod response;
 mod stall;
 mod tasks;
-mod upload;
+pub(crate) mod upload;
 
 use std::time::Duration;
 

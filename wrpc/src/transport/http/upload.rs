@@ -26,12 +26,12 @@ const SMALL: usize = 64 << 10;
 const PROMPTLY: Duration = Duration::from_millis(100);
 
 /// A request's body, of which little or nothing has been read.
-pub(super) enum Upload {
+pub(crate) enum Upload {
     Whole(Result<Bytes>),
     Arriving(Box<Arriving>),
 }
 
-pub(super) struct Arriving {
+pub(crate) struct Arriving {
     reader: Reader<Body>,
     patience: Duration,
     unread: Unread,
@@ -39,16 +39,16 @@ pub(super) struct Arriving {
 
 /// Whether part of a body is still on the wire, so that no request can follow it there.
 #[derive(Clone, Default)]
-pub(super) struct Unread(Option<Arc<AtomicBool>>);
+pub(crate) struct Unread(Option<Arc<AtomicBool>>);
 
 impl Unread {
-    pub(super) fn is_left(&self) -> bool {
+    pub(crate) fn is_left(&self) -> bool {
         self.0.as_ref().is_some_and(|left| left.load(Relaxed))
     }
 }
 
 impl Upload {
-    pub(super) async fn begin<B>(body: B, headers: &HeaderMap, most: usize, patience: Duration) -> (Self, Unread)
+    pub(crate) async fn begin<B>(body: B, headers: &HeaderMap, most: usize, patience: Duration) -> (Self, Unread)
     where
         B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
@@ -71,7 +71,7 @@ impl Upload {
     }
 
     /// The most bytes that [`read`](Self::read) can give.
-    pub(super) fn size(&self) -> usize {
+    pub(crate) fn size(&self) -> usize {
         match self {
             Self::Whole(body) => body.as_ref().map_or(0, Bytes::len),
             Self::Arriving(arriving) if arriving.reader.body.size_hint().exact().is_some() => {
@@ -81,7 +81,7 @@ impl Upload {
         }
     }
 
-    pub(super) async fn read(self) -> Result<Bytes> {
+    pub(crate) async fn read(self) -> Result<Bytes> {
         match self {
             Self::Whole(body) => body,
             Self::Arriving(arriving) => Box::pin(arriving.read()).await,

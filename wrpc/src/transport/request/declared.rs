@@ -17,7 +17,7 @@ const RESERVED_PREFIXES: [&str; 5] = ["sec-", "content-", "proxy-", "x-wrpc-", "
 const RESERVED_WORDS: [&str; 8] = ["forwarded", "ip", "ipv4", "ipv6", "clientip", "socketip", "addr", "address"];
 
 /// The `meta` of `x-wrpc-meta` and `x-wrpc-meta-<key>`.
-pub(super) fn meta_in_headers(headers: &HeaderMap) -> Result<Object> {
+pub(crate) fn meta_in_headers(headers: &HeaderMap) -> Result<Object> {
     let decode = |name: &str, value: &HeaderValue| {
         let text = percent_decode(value.as_bytes()).decode_utf8();
         text.map(String::from).map_err(|_| invalid(name, "is not UTF-8"))

@@ -1,9 +1,9 @@
 //! Turns an HTTP-like request into a [`Caller`], for every transport that has one. It knows no HTTP server.
 
 mod address;
-mod arrival;
-mod credentials;
-mod declared;
+pub(crate) mod arrival;
+pub(crate) mod credentials;
+pub(crate) mod declared;
 mod forwarded;
 mod origin;
 

@@ -1,7 +1,7 @@
 //! WebSockets: the handshake, and a socket to run a link on.
 
 mod frames;
-mod socket;
+pub(crate) mod socket;
 mod wire;
 
 use axum::{body::Body, response::Response};

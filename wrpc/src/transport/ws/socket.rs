@@ -223,7 +223,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Sink<Packet> for Socket<T> {
     }
 }
 
-fn binary() -> Error {
+/// The refusal of a binary frame.
+pub(crate) fn binary() -> Error {
     Error::refusal(501, "not_implemented", "Binary frames are not supported: send packets as text")
 }
 

@@ -1,4 +1,4 @@
-//! Counts open sockets, in all and by address.
+//! Counts open sockets or the like, in all and by address.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
@@ -10,7 +10,9 @@ use parking_lot::Mutex;
 
 use crate::{Error, Result};
 
-pub(super) struct Census {
+pub(crate) struct Census {
+    /// What is counted, in the plural.
+    noun: &'static str,
     most: usize,
     most_per_address: usize,
     open: Mutex<Open>,
@@ -22,22 +24,22 @@ struct Open {
     by_address: HashMap<IpAddr, usize>,
 }
 
-/// One socket's place, which it gives back when dropped.
-pub(super) struct Ticket(Arc<Census>, Option<IpAddr>);
+/// A place in the count, which is given back when dropped.
+pub(crate) struct Ticket(Arc<Census>, Option<IpAddr>);
 
 impl Census {
-    pub(super) fn new(most: usize, most_per_address: usize) -> Arc<Self> {
-        Arc::new(Self { most, most_per_address, open: Mutex::default() })
+    pub(crate) fn new(noun: &'static str, most: usize, most_per_address: usize) -> Arc<Self> {
+        Arc::new(Self { noun, most, most_per_address, open: Mutex::default() })
     }
 
-    /// Counts a socket from this address, or in the total alone.
-    pub(super) fn enter(self: &Arc<Self>, address: Option<IpAddr>) -> Result<Ticket> {
+    /// Counts one more from this address, or in the total alone.
+    pub(crate) fn enter(self: &Arc<Self>, address: Option<IpAddr>) -> Result<Ticket> {
         let address = address.map(network);
         let mut open = self.open.lock();
         if address.is_some_and(|address| open.by_address.get(&address).unwrap_or(&0) >= &self.most_per_address) {
-            return Err(Error::refusal(429, "too_many_connections", "Too many sockets from this address"));
+            return Err(Error::refusal(429, "too_many_connections", format!("Too many {} from this address", self.noun)));
         } else if open.total >= self.most {
-            return Err(Error::refusal(503, "overloaded", "The server has too many sockets"));
+            return Err(Error::refusal(503, "overloaded", format!("The server has too many {}", self.noun)));
         }
         open.total += 1;
         if let Some(address) = address {
@@ -61,7 +63,7 @@ impl Drop for Ticket {
 }
 
 /// One host commonly has a whole IPv6 /64.
-fn network(address: IpAddr) -> IpAddr {
+pub(crate) fn network(address: IpAddr) -> IpAddr {
     match address.to_canonical() {
         IpAddr::V6(address) => IpAddr::V6((address.to_bits() >> 64 << 64).into()),
         address => address,
