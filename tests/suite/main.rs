@@ -1,7 +1,10 @@
 //! Tests over real sockets and servers.
 
+mod http;
 mod pipeline;
 mod realtime;
+mod server;
 mod stores;
 mod support;
 mod units;
+mod ws;

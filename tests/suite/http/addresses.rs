@@ -1,0 +1,67 @@
+use std::sync::{Arc, Mutex};
+
+use serde_json::json;
+use wrpc::{Server, transport::ForwardingHeader};
+
+use super::shop;
+use crate::support::{serve, start};
+
+fn behind_proxy() -> Server {
+    Server::new(shop::router()).trust_proxy("127.0.0.1/32".parse().unwrap())
+}
+
+#[tokio::test]
+async fn what_a_client_puts_before_its_address_buys_no_new_bucket() {
+    let server = start(behind_proxy()).await;
+    for (forwarded, status) in
+        [("198.51.100.1, 192.0.2.7", 200), ("198.51.100.2, ::ffff:192.0.2.7", 429), ("192.0.2.8", 200)]
+    {
+        assert_eq!(server.get("/api/limited").header("x-forwarded-for", forwarded).await.status, status, "{forwarded}");
+    }
+    let mut socket = server.ws_with("/api", &[("x-forwarded-for", "192.0.2.7:4711")]).await.unwrap();
+    assert_eq!(socket.call("shop/limited", json!({})).await["error"]["code"], 429);
+}
+
+#[tokio::test]
+async fn only_the_configured_header_is_read() {
+    let all = [("x-forwarded-for", "192.0.2.1"), ("forwarded", "for=192.0.2.2"), ("x-real-ip", "192.0.2.3")];
+    for (header, address) in [
+        (ForwardingHeader::default(), "192.0.2.1"),
+        (ForwardingHeader::Forwarded, "192.0.2.2"),
+        (ForwardingHeader::Single("x-real-ip".parse().unwrap()), "192.0.2.3"),
+    ] {
+        let server = start(behind_proxy().forwarding_header(header)).await;
+        assert_eq!(server.get("/api/who").headers(&all).await.json()["address"], address);
+        assert_eq!(server.get("/api/who").headers(&all).from([127, 0, 0, 2]).await.json()["address"], "127.0.0.2");
+        assert_eq!(server.get("/api/who").await.json()["address"], "127.0.0.1");
+    }
+}
+
+#[derive(Clone, Default)]
+struct Log(Arc<Mutex<Vec<u8>>>);
+
+impl std::io::Write for Log {
+    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
+        self.0.lock().unwrap().write(bytes)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn an_untrusted_forwarding_header_changes_nothing_and_warns_once() {
+    let log = Log::default();
+    let writer = log.clone();
+    // With a single subscriber, tracing lets whichever thread logs a line first decide for all whether it is wanted.
+    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
+    let _logging =
+        tracing::subscriber::set_default(tracing_subscriber::fmt().with_writer(move || writer.clone()).finish());
+    let server = serve(&shop::router()).await;
+    for (forwarded, status) in [("192.0.2.1", 200), ("192.0.2.2", 429), ("192.0.2.3", 429)] {
+        assert_eq!(server.get("/api/limited").header("x-forwarded-for", forwarded).await.status, status);
+    }
+    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+    assert_eq!(log.matches("`trust_proxy`").count(), 1, "{log}");
+}

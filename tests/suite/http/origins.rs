@@ -1,0 +1,98 @@
+use serde_json::json;
+use wrpc::Server;
+
+use super::shop;
+use crate::support::{serve, start};
+
+const APP: &str = "https://app.example.com";
+
+#[tokio::test]
+async fn a_foreign_page_is_refused_before_it_is_charged() {
+    let server = serve(&shop::router()).await;
+    let cross_site = ("sec-fetch-site", "cross-site");
+    for headers in [
+        &[("origin", "https://other.example")][..],
+        &[("origin", "null")],
+        &[("origin", "http://127.0.0.1:1")],
+        &[("origin", "https://other.example"), cross_site, ("sec-fetch-mode", "navigate")],
+        &[cross_site, ("sec-fetch-mode", "no-cors"), ("sec-fetch-dest", "image")],
+        &[cross_site, ("sec-fetch-mode", "navigate"), ("sec-fetch-dest", "iframe")],
+        &[cross_site, ("sec-fetch-mode", "navigate"), ("sec-purpose", "prefetch")],
+    ] {
+        for request in
+            [server.get("/api/limited"), server.call("shop/limited", json!({})), server.request("OPTIONS", "/api")]
+        {
+            let reply = request.headers(headers).await;
+            reply.assert_refused(403, "foreign_origin", "");
+            assert_eq!(reply.header("access-control-allow-origin"), None);
+        }
+        server.ws_with("/api", headers).await.unwrap_err().assert_refused(403, "foreign_origin", "");
+    }
+
+    let link = [cross_site, ("sec-fetch-mode", "navigate"), ("sec-fetch-dest", "document")];
+    assert_eq!(server.get("/api/shop/limited").headers(&link).await.status, 403);
+    assert_eq!(server.ws_with("/api", &link).await.unwrap_err().status, 403);
+    assert_eq!(server.get("/api/limited").headers(&link).await.status, 200);
+}
+
+#[tokio::test]
+async fn the_server_knows_its_own_pages_with_and_without_a_proxy() {
+    let server = start(Server::new(shop::router()).trust_proxy("127.0.0.2/32".parse().unwrap())).await;
+    let (direct, proxy) = ([127, 0, 0, 1], [127, 0, 0, 2]);
+    let (host, inner) = (("host", "example.com"), ("host", "10.0.0.5:8000"));
+    let (https, http) = (("origin", "https://example.com"), ("origin", "http://example.com"));
+    for (from, headers, status) in [
+        (direct, &[("host", "localhost:8000"), ("origin", "http://localhost:8000")][..], 200),
+        (direct, &[("host", "devbox.local"), ("origin", "http://devbox.local")], 200),
+        (direct, &[("host", "Example.com:443"), https], 200),
+        (direct, &[inner, https, ("sec-fetch-site", "same-origin")], 200),
+        (direct, &[host, ("origin", "https://example.com.other.example")], 403),
+        (direct, &[host, ("origin", "https://example.com:8443")], 403),
+        (direct, &[inner, https, ("x-forwarded-host", "example.com")], 403),
+        (proxy, &[inner, https, ("x-forwarded-host", "example.com")], 200),
+        (proxy, &[inner, https, ("forwarded", "for=192.0.2.7;host=\"example.com\";proto=https")], 200),
+        (proxy, &[host, http], 200),
+        (proxy, &[host, http, ("x-forwarded-proto", "https")], 403),
+    ] {
+        assert_eq!(server.post("/api/shop/who").from(from).headers(headers).await.status, status, "{headers:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_name_that_was_pointed_at_the_server_is_not_its_own() {
+    let page = |name: &'static str| [("host", name.trim_start_matches("http://")), ("origin", name)];
+    let server = serve(&shop::router()).await;
+    let rebound = server.post("/api/shop/who").headers(&page("http://other.example:8000")).await;
+    rebound.assert_refused(403, "foreign_origin", "http://other.example:8000");
+
+    let server = start(Server::new(shop::router()).allow_host("example.com")).await;
+    assert_eq!(server.post("/api/shop/who").headers(&page("http://example.com:8000")).await.status, 200);
+    server.get("/api/who").header("host", "other.example").await.assert_refused(403, "foreign_host", "host name");
+    assert_eq!(server.get("/api/system/ready").await.status, 200);
+}
+
+#[tokio::test]
+async fn preflights_never_count_and_a_page_can_read_its_429() {
+    let server = start(Server::new(shop::router()).allow_origin(APP.parse().unwrap())).await;
+    let asking =
+        [("access-control-request-method", "POST"), ("access-control-request-headers", "authorization,content-type")];
+    for status in [200, 429] {
+        let preflight = server.request("OPTIONS", "/api/shop/limited").header("origin", APP).headers(&asking).await;
+        assert_eq!((preflight.status, preflight.header("access-control-allow-methods")), (204, Some("POST")));
+        assert_eq!(preflight.header("access-control-allow-headers"), Some("authorization,content-type"));
+
+        let reply = server.post("/api/shop/limited").header("origin", APP).header("sec-fetch-site", "cross-site").await;
+        assert_eq!(reply.status, status);
+        for reply in [&preflight, &reply] {
+            assert_eq!(reply.header("access-control-allow-origin"), Some(APP));
+            assert_eq!(reply.header("access-control-allow-credentials"), Some("true"));
+        }
+        let exposed = reply.header("access-control-expose-headers").unwrap();
+        assert!(exposed.contains("retry-after") && exposed.contains("x-ratelimit-remaining"), "{exposed}");
+    }
+
+    let created = server.post("/api/items").form("name=pen&price=1").header("origin", APP).await;
+    assert!(created.headers.get_all("access-control-expose-headers").iter().any(|name| name == "location"));
+    assert_eq!(server.get("/api/files/a").await.header("vary"), Some("origin"));
+    assert!(server.ws_with("/api", &[("origin", APP)]).await.is_ok());
+}

@@ -1,0 +1,8 @@
+//! Hosting: sockets, shutdown, TLS and axum.
+
+mod axum_app;
+#[cfg(target_os = "linux")]
+mod process;
+mod shutdown;
+mod sockets;
+mod tls;

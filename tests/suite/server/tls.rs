@@ -1,0 +1,53 @@
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{SinkExt, StreamExt};
+use serde_json::json;
+use tokio_rustls::{TlsConnector, rustls};
+use wrpc::{Server, Tls};
+
+use crate::{
+    http::shop,
+    support::{LOCALHOST, dial, soon, start},
+};
+
+fn certificate() -> rcgen::CertifiedKey<rcgen::KeyPair> {
+    rcgen::generate_simple_self_signed(["localhost".into()]).unwrap()
+}
+
+#[tokio::test]
+async fn https_and_secure_websockets_are_served() {
+    let own = certificate();
+    let tls = Tls::from_pem(own.cert.pem(), own.signing_key.serialize_pem()).unwrap();
+    let server = start(Server::new(shop::router()).tls(tls).header_timeout(Duration::from_secs(1))).await;
+    let mut roots = rustls::RootCertStore::empty();
+    roots.add(own.cert.der().clone()).unwrap();
+    #[allow(deprecated, reason = "ring is the provider that the server uses")]
+    let config = rustls::ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
+    let connector = TlsConnector::from(Arc::new(config));
+    let connect = async || {
+        connector.connect("localhost".try_into().unwrap(), dial(LOCALHOST, server.address).await).await.unwrap()
+    };
+
+    // Neither a silent socket nor plain HTTP holds up the next handshake.
+    let silent = server.raw("").await;
+    assert!(!server.raw("GET /api/who HTTP/1.1\r\n\r\n").await.rest().await.starts_with(b"HTTP"));
+
+    let login = server.post("/api/login").json(json!({ "user": "ann", "password": "right" }));
+    assert!(login.over(connect().await).await.header("set-cookie").unwrap().contains("Secure"));
+    let plain_page = server.post("/api/shop/who").header("origin", format!("http://{}", server.address));
+    assert_eq!(plain_page.over(connect().await).await.status, 403);
+
+    let (mut socket, _) = soon(tokio_tungstenite::client_async("wss://localhost/api", connect().await)).await.unwrap();
+    socket.send(crate::support::http::call("shop/fill", json!({ "bytes": 3 << 20 })).to_string().into()).await.unwrap();
+    assert!(soon(socket.next()).await.unwrap().unwrap().len() > 3 << 20);
+    assert!(silent.rest().await.is_empty());
+}
+
+#[test]
+fn a_certificate_that_cannot_be_used_says_why() {
+    let (own, other) = (certificate(), certificate());
+    let why = |tls: std::io::Result<Tls>| tls.unwrap_err().to_string();
+    assert!(why(Tls::from_pem(own.cert.pem(), own.cert.pem())).contains("no private key"));
+    assert!(why(Tls::from_pem(own.cert.pem(), other.signing_key.serialize_pem())).contains("cannot be used"));
+    assert!(why(Tls::from_pem_files("no-such-chain.pem", "no-such-key.pem")).contains("no-such-chain.pem"));
+}
