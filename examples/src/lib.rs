@@ -32,5 +32,6 @@ mod manual {
         pipeline "docs/pipeline.md"
         realtime "docs/realtime.md"
         sessions "docs/sessions.md"
+        webrtc "docs/webrtc.md"
     }
 }

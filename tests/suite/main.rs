@@ -7,4 +7,5 @@ mod server;
 mod stores;
 mod support;
 mod units;
+mod webrtc;
 mod ws;

@@ -3,11 +3,15 @@
 use std::{
     io,
     net::{IpAddr, SocketAddr, ToSocketAddrs, UdpSocket},
+    sync::Arc,
     time::Duration,
 };
 
 use webrtc::{
-    peer_connection::{crypto, transport::udp_mux::UDPMuxDefault},
+    peer_connection::{
+        crypto,
+        transport::udp_mux::{UDPMux, UDPMuxDefault},
+    },
     runtime::default_runtime,
 };
 
@@ -68,8 +72,6 @@ impl PeerHost {
 
     /// The port of a host from [`bind`](Self::bind).
     pub fn local_addr(&self) -> Option<SocketAddr> {
-        use webrtc::peer_connection::transport::udp_mux::UDPMux;
-
         if let Sockets::Shared(port) = &self.endpoint.sockets { port.local_addr().ok() } else { None }
     }
 
@@ -111,7 +113,7 @@ impl PeerHost {
             free => *free = Some(Links::new(self.endpoint, self.caps)),
         }
         router.announce(TRANSPORT, serde_json::to_value(announcement)?);
-        let (draining, slot) = (router.draining(), std::sync::Arc::downgrade(&slot));
+        let (draining, slot) = (router.draining(), Arc::downgrade(&slot));
         tokio::spawn(async move {
             draining.await;
             // The port closes with the last link.

@@ -12,6 +12,7 @@
 mod board;
 mod channel;
 pub(crate) mod dial;
+mod elsewhere;
 mod endpoint;
 mod frames;
 mod handshake;

@@ -1,6 +1,6 @@
 //! The unit through which peers find each other and exchange descriptions.
 
-use std::{fmt, future::ready, sync::Arc};
+use std::{fmt, future::ready, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
@@ -16,17 +16,22 @@ use super::{
 use crate::{
     Connection, Context, Error, Result, ResultExt, Router, Unit,
     dispatch::{Access, Call, Descriptor, Hooks, Output, UnitDescriptor},
+    limit::Policy,
     unit,
 };
 
 const DATA_BYTES: usize = 4 << 10;
 const SIGNAL_BYTES: usize = 64 << 10;
 
+/// On the calls whose work grows with the room.
+const ROOMS: Policy = Policy::new(1200, Duration::from_secs(60)).name("signaling-rooms");
+
 type Admit = Box<dyn Fn(&Context, &str) -> Result<()> + Send + Sync>;
 
 /// The unit `signaling`, for callers with a session. [`public`](Self::public) opens it to anyone.
 ///
-/// Its members share one limit, named `signaling`: 1200 a minute for each address.
+/// An address may make 12,000 calls and signals a minute (the policy `signaling`). Of those, 1200 may be joins and
+/// listings (`signaling-rooms`), and 1200 signals to any one peer (`signaling-peer`).
 ///
 /// ```
 /// use wrpc::{Error, Router, transport::webrtc::Signaling};
@@ -100,7 +105,7 @@ impl Signaling {
 /// Lets peers in a room exchange what WebRTC needs to connect them.
 #[unit(
     crate = crate,
-    rate_limit(name = "signaling", limit = 1200, window = "1m"),
+    rate_limit(name = "signaling", limit = 12_000, window = "1m"),
     hooks(on_disconnect = unseat),
     emits(signal = Value, join = Value, leave = Value)
 )]
@@ -117,7 +122,7 @@ impl Signaling {
     }
 
     /// Joins a room, and tells who else is there.
-    #[procedure]
+    #[procedure(rate_limit(policy = ROOMS))]
     fn join(
         &self,
         cx: &Context,
@@ -141,7 +146,7 @@ impl Signaling {
     }
 
     /// Lists a room that the caller is in.
-    #[procedure]
+    #[procedure(rate_limit(policy = ROOMS))]
     fn members(&self, cx: &Context, room: &str) -> Result<Vec<Member>> {
         let mut board = self.board.lock();
         board.card_in(cx, room)?;
@@ -149,7 +154,8 @@ impl Signaling {
     }
 
     /// Passes a message to another member of a room.
-    #[event]
+    // Well below the unit's limit, so that answering one caller cannot use up a host's.
+    #[event(rate_limit(name = "signaling-peer", limit = 1200, window = "1m", key = ["ip", arg(to)]))]
     fn signal(&self, cx: &Context, to: &str, address: Option<&str>, room: &str, message: Box<RawValue>) -> Result<()> {
         let from = self.board.lock().card_in(cx, room)?;
         let message = bounded("message", &message, SIGNAL_BYTES)?;
