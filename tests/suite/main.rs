@@ -6,6 +6,7 @@ mod realtime;
 mod server;
 mod stores;
 mod support;
+mod transports;
 mod units;
 mod webrtc;
 mod ws;
