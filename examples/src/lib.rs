@@ -29,6 +29,8 @@ mod manual {
     }
 
     pages! {
+        hosting "docs/hosting.md"
+        http "docs/http.md"
         pipeline "docs/pipeline.md"
         realtime "docs/realtime.md"
         sessions "docs/sessions.md"

@@ -24,6 +24,9 @@ pub use dispatch::{
     Bounds, BuildError, Caller, Connection, Context, ErrorHook, Hook, Hooks, Introspection, Router, RouterBuilder, Unit,
 };
 pub use eager::Eager;
+/// The crate whose headers and statuses the API takes.
+#[doc(no_inline)]
+pub use http;
 pub use macros::{event, procedure, subscription, unit};
 pub use protocol::{Error, Event, Result, ResultExt, Tracked};
 pub use replay::EventLog;

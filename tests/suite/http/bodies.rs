@@ -30,7 +30,7 @@ async fn bodies_are_read_as_people_send_them() {
     }
     assert_eq!(server.post("/api").body(JSON, "\u{feff}{\"type\":\"ping\"}").await.status, 200);
 
-    let mut unlabelled = server.raw(head("/api/sum", "content-length: 5") + "[1,2]").await;
+    let mut unlabelled = server.raw(head("/api/sum", "content-length: 7") + r#"{"a":3}"#).await;
     assert!(unlabelled.response().await.ends_with("\r\n3"));
 }
 
@@ -38,7 +38,8 @@ async fn bodies_are_read_as_people_send_them() {
 async fn an_unreadable_body_gets_a_message_that_names_the_cause() {
     let server = serve(&shop::router()).await;
     let utf16: Vec<u8> = "\u{feff}{}".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let deep = format!(r#"{{"name":{}{}}}"#, "[".repeat(5000), "]".repeat(5000));
+    let deep =
+        format!(r#"{{"type":"call","id":1,"method":"shop/create","args":{}{}}}"#, "[".repeat(5000), "]".repeat(5000));
     let unsupported = "unsupported_media_type";
     for path in ["/api", "/api/items", "/api/shop/create?price=1"] {
         for (content_type, body, status, reason, words) in [
@@ -60,6 +61,13 @@ async fn an_unreadable_body_gets_a_message_that_names_the_cause() {
     compressed.await.assert_refused(415, unsupported, "Content-Encoding");
     server.post("/api/items").form(&"a=1&".repeat(10_001)).await.assert_refused(413, "too_large", "10000 values");
     server.post("/api").await.assert_refused(400, "malformed_json", "Malformed JSON");
+}
+
+#[tokio::test]
+async fn malformed_json_is_located_in_the_body_as_it_was_sent() {
+    let server = serve(&shop::router()).await;
+    let reply = server.post("/api/items").body(JSON, "\n{\n\"price\": NaN}").await;
+    reply.assert_refused(400, "malformed_json", "line 3 column 10");
 }
 
 #[tokio::test]
@@ -100,12 +108,18 @@ async fn a_refused_call_does_not_wait_for_its_body() {
 #[tokio::test]
 async fn one_socket_carries_requests_that_succeed_fail_and_wait_to_continue() {
     let server = serve(&shop::router()).await;
-    let mut socket = server.raw(head("/api/sum", "content-length: 3\r\nexpect: 100-continue")).await;
+    let mut socket = server.raw(head("/api/sum", "content-length: 7\r\nexpect: 100-continue")).await;
     assert!(socket.response().await.starts_with("HTTP/1.1 100"));
     socket
         .write(
-            ["[1]", &head("/api/nothing", "content-length: 2"), "{}", &head("/api/sum", "content-length: 3"), "[2]"]
-                .concat(),
+            [
+                r#"{"a":1}"#,
+                &head("/api/nothing", "content-length: 2"),
+                "{}",
+                &head("/api/sum", "content-length: 7"),
+                r#"{"a":2}"#,
+            ]
+            .concat(),
         )
         .await;
     for status in ["200", "404", "200"] {

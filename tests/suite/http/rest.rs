@@ -28,7 +28,7 @@ async fn the_path_outranks_the_body_and_the_body_the_query() {
     assert_eq!(put().form("id=9&name=a+b%26c").await.json(), json!([7, "a b&c", true]));
     assert_eq!(put().await.json(), json!([7, "query", true]));
     put().json(json!([1])).await.assert_refused(400, "invalid_arguments", "an object");
-    assert_eq!(server.post("/api/sum?utm=mail").json(json!([1, 2])).await.json(), 3);
+    assert_eq!(server.post("/api/sum?a=100&b=2").json(json!({ "a": 1 })).await.json(), 3);
 }
 
 #[tokio::test]

@@ -134,8 +134,8 @@ impl Shop {
     }
 
     #[procedure(http = "POST /sum")]
-    fn sum(&self, #[args] numbers: Vec<u32>) -> u32 {
-        numbers.iter().sum()
+    fn sum(&self, #[args] numbers: BTreeMap<String, u32>) -> u32 {
+        numbers.values().sum()
     }
 }
 

@@ -76,5 +76,6 @@ async fn at_the_root_the_application_gets_what_the_api_does_not_know() {
     }
     let server = start(at_root().routes(page())).await;
     assert_eq!(server.get("/").await.body, "page");
+    assert_eq!(server.request("HEAD", "/").await.status, 200);
     assert_eq!(server.get("/addresses").await.status, 200);
 }

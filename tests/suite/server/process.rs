@@ -111,6 +111,5 @@ async fn a_websocket_that_is_idle_after_a_large_call_holds_little_memory() {
         sockets.push(open().await);
     }
     let grown = server.heap_kib().saturating_sub(before);
-    println!("{grown} KiB for {SOCKETS} sockets");
-    assert!(grown < 15 * SOCKETS, "{grown} KiB for {SOCKETS} sockets");
+    assert!(grown < 10 * SOCKETS, "{grown} KiB for {SOCKETS} sockets");
 }

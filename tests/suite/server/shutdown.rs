@@ -51,6 +51,7 @@ async fn a_handler_that_never_ends_holds_the_shutdown_only_to_its_deadline() {
 
     soon(server.handle.shutdown()).await;
     soon(&mut server.task).await.unwrap().unwrap();
+    assert_eq!(socket.receive().await["error"]["code"], 503);
     assert_eq!(socket.close_code().await, 1001);
     assert!(!stuck.rest().await.starts_with(b"HTTP/1.1 200"));
 }

@@ -71,10 +71,6 @@ impl Fields {
         self.by_name.is_empty()
     }
 
-    pub(super) fn has_path(&self) -> bool {
-        self.by_name.values().any(|field| field.place == Place::Path)
-    }
-
     pub(super) fn get(&self, name: &str) -> Option<(&str, &Field)> {
         self.by_name.get_key_value(name).map(|(name, field)| (name.as_str(), field))
     }

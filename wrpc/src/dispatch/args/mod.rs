@@ -34,10 +34,8 @@ impl Args {
     /// The arguments of a REST call: its fields, and its JSON body if it has one.
     #[inline]
     pub(crate) fn bound(fields: Fields, body: &str) -> Self {
-        let json = Some(body.trim_ascii()).filter(|&body| body != "null").unwrap_or_default();
-        // A body that is no object is the one argument, and a stray query is no reason to refuse it.
-        let merges = !fields.is_empty() && (json.is_empty() || json.starts_with('{') || fields.has_path());
-        Self { json: json.into(), fields: merges.then(|| Box::new(fields)) }
+        let json = if matches!(body.trim_ascii(), "" | "null") { "" } else { body };
+        Self { json: json.into(), fields: (!fields.is_empty()).then(|| Box::new(fields)) }
     }
 
     /// The arguments of a packet for this member.

@@ -76,7 +76,7 @@ impl Endpoint {
     /// All that is under the base path is. At the root, that would leave nothing, so there only what it knows is.
     pub(crate) fn claims(&self, head: &Parts) -> bool {
         let knows = |path| match path {
-            "/" => head.method != Method::GET || head.headers.contains_key(header::UPGRADE),
+            "/" => !matches!(head.method, Method::GET | Method::HEAD) || head.headers.contains_key(header::UPGRADE),
             _ => !self.look_up(head, path).is_unknown(),
         };
         head.uri.path() == self.readiness_path
