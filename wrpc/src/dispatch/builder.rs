@@ -10,7 +10,7 @@ use std::{
 use http::{Extensions, HeaderName};
 
 use super::{
-    Bounds, Hooks, Introspection, Kind, Router, Target, Unit, UnitDescriptor,
+    Bounds, Hooks, Introspection, Kind, Router, Target, Unit, UnitDescriptor, consume,
     entry::{AnyUnit, Entry, PLACEHOLDERS},
     limits,
     router::Shared,
@@ -130,6 +130,7 @@ impl RouterBuilder {
 
     /// Builds the router, or lists everything that stands in the way.
     pub fn build(mut self) -> Result<Router, BuildError> {
+        self = self.with_room_for_publisher();
         let mut mistakes = self.unit_clashes();
         mistakes.extend(self.bounds.mistake());
         if self.sessions.store.is_some() && self.sessions.authenticator.is_some() {
@@ -141,6 +142,7 @@ impl RouterBuilder {
         let first = PLACEHOLDERS.members().len();
         let members: Vec<_> = entries[first..].iter().map(|entry| (entry.unit, entry.descriptor)).collect();
         let targets = || (first..).map(Target).zip(members.iter().map(|(_, descriptor)| *descriptor));
+        mistakes.extend(consume::mistakes(&members));
         let routes = Routes::build(targets()).map_err(|found| mistakes.extend(found));
         let limits = self.limits.build(&self.clock, &members).map_err(|found| mistakes.extend(found));
         let (Ok(routes), Ok((limiter, plans)), true) = (routes, limits, mistakes.is_empty()) else {
@@ -152,7 +154,7 @@ impl RouterBuilder {
             .filter(|(_, descriptor)| descriptor.kind() != Kind::Consumer)
             .map(|(target, descriptor)| (descriptor.method(), target))
             .partition(|(_, target)| entries[target.0].descriptor.kind() == Kind::Event);
-        Ok(Router(Arc::new(Shared {
+        let router = Router(Arc::new(Shared {
             entries,
             methods,
             events,
@@ -169,7 +171,9 @@ impl RouterBuilder {
             // Random, so that ids from different nodes do not meet.
             next_connection: AtomicU64::new(getrandom::u64().unwrap_or_default() >> 1),
             transports: Default::default(),
-        })))
+        }));
+        router.start_consumers().map_err(|mistake| BuildError { mistakes: vec![mistake] })?;
+        Ok(router)
     }
 
     fn unit_clashes(&self) -> Vec<String> {

@@ -13,7 +13,7 @@ use tokio::sync::{Mutex as Line, OwnedMutexGuard, OwnedSemaphorePermit, Semaphor
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Args, Caller, Connection, Consumer, Context, Router, Target,
+    Args, Caller, Connection, Consumer, Context, Descriptor, Router, Target, UnitDescriptor,
     context::Cancel,
     limits::{ArgValues, Stage},
     load::{Amount, Slot},
@@ -87,6 +87,20 @@ struct State {
 /// Keeps a [shutdown](Router::shutdown) from ending until this is dropped.
 pub(crate) struct Unfinished(#[expect(dead_code, reason = "held for its drop")] Slot);
 
+/// What is wrong with the consumers among these members.
+pub(super) fn mistakes(members: &[(&UnitDescriptor, &Descriptor)]) -> Vec<String> {
+    let (mut mistakes, mut taken) = (Vec::new(), HashMap::new());
+    for (member, consumer) in members.iter().filter_map(|(_, member)| Some((member, member.consumer()?))) {
+        let place = format!("{} ({})", member.method(), member.location());
+        mistakes.extend(consumer.mistake().map(|mistake| format!("{place}: {mistake}")));
+        if let Some(first) = taken.insert(consumer.queue, place.clone()) {
+            let advice = "each would get only some of its messages, so give each a queue of its own";
+            mistakes.push(format!("{first} and {place} both consume `{}`: {advice}", consumer.queue));
+        }
+    }
+    mistakes
+}
+
 impl Router {
     /// An intake for each consumer.
     pub(crate) fn intakes(&self) -> impl Iterator<Item = Arc<Intake>> + '_ {
@@ -113,9 +127,14 @@ impl Router {
 
 impl Intake {
     /// A job for a message. Unless it `may_wait`, a limit postpones it.
-    pub(crate) fn job(self: &Arc<Self>, headers: HeaderMap, bytes: usize, may_wait: bool) -> Job {
+    pub(crate) fn job(
+        self: &Arc<Self>,
+        headers: HeaderMap,
+        mut extensions: Extensions,
+        bytes: usize,
+        may_wait: bool,
+    ) -> Job {
         let turn = Arc::new(Turn { intake: Arc::clone(self), bytes, may_wait, state: Mutex::default() });
-        let mut extensions = Extensions::new();
         extensions.insert(Arc::clone(&turn));
         let caller = self.caller.clone().with_headers(headers).with_extensions(extensions);
         Job { cx: Context::new(&Connection::alone(&self.router, caller), self.target, None, None), turn }
@@ -220,7 +239,7 @@ impl Turn {
 
             let throttle = cx.get::<Option<Throttle>>().flatten();
             cx.insert(None::<Throttle>);
-            if throttle.is_none() && refusal.reason() != Some("limiter_unavailable") {
+            if throttle.is_none() && refusal.reason() != Some("limit_store_unavailable") {
                 return Err(refusal);
             } else if !self.may_wait {
                 return Ok(None);

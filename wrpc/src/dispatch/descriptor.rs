@@ -258,7 +258,7 @@ pub struct Consumer {
     pub prefetch: u32,
     /// How often a message is tried before it is a dead letter.
     pub attempts: u32,
-    /// The wait before the second attempt. It doubles with each further one.
+    /// The shortest wait between attempts. Waits double with each attempt.
     pub backoff: Duration,
     /// The longest wait between attempts.
     pub max_backoff: Duration,
@@ -277,6 +277,33 @@ impl Consumer {
         with_attempts(most: u32) attempts = most;
         with_backoff(wait: Duration) backoff = wait;
         with_max_backoff(wait: Duration) max_backoff = wait;
+    }
+
+    /// What is wrong with this declaration.
+    #[doc(hidden)]
+    pub const fn mistake(&self) -> Option<&'static str> {
+        if self.concurrency == 0 || self.prefetch == 0 || self.attempts == 0 {
+            Some("`concurrency`, `prefetch` and `attempts` must each be at least 1")
+        } else if self.backoff.as_nanos() > self.max_backoff.as_nanos() {
+            Some("`backoff` (1 s by default) is longer than `max_backoff` (60 s by default): set both")
+        } else {
+            Self::mistake_in_name(self.queue)
+        }
+    }
+
+    /// Names are kept to what every broker takes, with room for the dead letters' `.dlq`.
+    pub(crate) const fn mistake_in_name(queue: &str) -> Option<&'static str> {
+        let (mut rest, mut length) = (queue.as_bytes(), queue.len());
+        if let [.., b'.', b'd', b'l', b'q'] = rest {
+            length -= 4;
+        }
+        while let [b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_' | b'.' | b':', others @ ..] = rest {
+            rest = others;
+        }
+        if rest.is_empty() && matches!(length, 1..=64) {
+            return None;
+        }
+        Some("a queue's name is 1 to 64 ASCII letters, digits or any of `-_.:`, as in `queue = \"welcome-mail\"`")
     }
 }
 

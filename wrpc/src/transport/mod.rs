@@ -16,12 +16,14 @@
 //! # Ok(()) }
 //! ```
 
+pub(crate) mod broker;
 #[cfg(feature = "http")]
 pub(crate) mod census;
 #[cfg(feature = "http")]
 pub(crate) mod http;
 mod join;
 mod port;
+pub(crate) mod queue;
 #[cfg(feature = "http")]
 pub(crate) mod request;
 #[cfg(feature = "webrtc")]

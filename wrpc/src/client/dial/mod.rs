@@ -39,6 +39,8 @@ pub use ws::WebSocket;
 
 #[cfg(feature = "webrtc")]
 pub use crate::transport::webrtc::dial::WebRtc;
+#[cfg(feature = "http")]
+pub use crate::transport::broker::Broker;
 use crate::{Error, Result};
 
 /// Opens wires to one server over one transport.

@@ -6,6 +6,7 @@ pub(crate) mod credentials;
 pub(crate) mod declared;
 mod forwarded;
 mod origin;
+pub(crate) mod relayed;
 
 use std::{net::IpAddr, time::Duration};
 

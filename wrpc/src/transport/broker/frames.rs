@@ -1,0 +1,135 @@
+//! The messages of the binding, for both of its ends.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Bus, Message, unavailable};
+use crate::{
+    Error, Result,
+    protocol::{self, Envelope, PacketType, encode},
+};
+
+pub(super) const INBOX: &str = "wrpc-inbox";
+pub(super) const REASON: &str = "wrpc-reason";
+const KIND: &str = "wrpc-kind";
+const CORRELATION: &str = "wrpc-correlation";
+const SEQUENCE: &str = "wrpc-seq";
+const TEXT: &str = "wrpc-text";
+
+/// The longest reply address or correlation id.
+const MAX_NAME: usize = 255;
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Kind {
+    Request,
+    Response,
+    Hello,
+    Welcome,
+    Packet,
+    Bye,
+}
+
+impl Kind {
+    const NAMES: [(Self, &str); 6] = [
+        (Self::Request, "request"),
+        (Self::Response, "response"),
+        (Self::Hello, "hello"),
+        (Self::Welcome, "welcome"),
+        (Self::Packet, "packet"),
+        (Self::Bye, "bye"),
+    ];
+
+    pub(super) fn of(message: &Message) -> Option<Self> {
+        let name = message.header(KIND)?;
+        Self::NAMES.iter().find(|(_, own)| own.eq_ignore_ascii_case(name)).map(|(kind, _)| *kind)
+    }
+}
+
+pub(super) fn service_address(service: &str) -> String {
+    format!("wrpc.{service}")
+}
+
+/// A name that nobody else has or can guess.
+pub(super) fn unique(prefix: &str) -> Result<String> {
+    let mut random = [0; 16];
+    getrandom::fill(&mut random).map_err(|error| unavailable(error.to_string()))?;
+    Ok(format!("{prefix}{:032x}", u128::from_le_bytes(random)))
+}
+
+pub(super) fn correlation(message: &Message) -> Option<&str> {
+    message.header(CORRELATION).filter(|id| id.len() <= MAX_NAME)
+}
+
+/// One end of an exchange or a session: where its messages go, and under which id.
+#[derive(Clone)]
+pub(super) struct Channel {
+    pub(super) bus: Arc<dyn Bus>,
+    pub(super) to: String,
+    pub(super) id: String,
+    pub(super) reply_to: Option<String>,
+}
+
+impl Channel {
+    /// The way back to the sender of `message`.
+    pub(super) fn back(bus: &Arc<dyn Bus>, message: &mut Message) -> Option<Self> {
+        let to = message.reply_to.take().filter(|address| address.len() <= MAX_NAME)?;
+        Some(Self { bus: Arc::clone(bus), to, id: correlation(message).unwrap_or_default().to_owned(), reply_to: None })
+    }
+
+    pub(super) async fn send(&self, kind: Kind, message: Message) -> Result<()> {
+        let name = Kind::NAMES[kind as usize].1;
+        let mut message = message.with_header(KIND, name).with_header(CORRELATION, &self.id).with_header(TEXT, "1");
+        message.reply_to.clone_from(&self.reply_to);
+        self.bus.send(&self.to, message).await
+    }
+
+    /// Sends the packet after the last one that `sent` counts.
+    pub(super) async fn send_packet(&self, sent: &mut Sequence, packet: Bytes) -> Result<()> {
+        self.send(Kind::Packet, Message::new(packet).with_header(SEQUENCE, (sent.0 + 1).to_string())).await?;
+        sent.0 += 1;
+        Ok(())
+    }
+
+    /// Ends a session. A peer that this does not reach learns of it from the silence.
+    pub(super) async fn bye(&self, reason: &str, error: Option<&Error>) {
+        let message = Message::new(error.map(encode::error).unwrap_or_default()).with_header(REASON, reason);
+        if let Err(error) = self.send(Kind::Bye, message).await {
+            tracing::debug!(?error, "could not say goodbye");
+        }
+    }
+}
+
+/// How many packets have gone in one direction of a session.
+#[derive(Default)]
+pub(super) struct Sequence(u64);
+
+impl Sequence {
+    /// Counts `packet`, and tells whether it is the next one.
+    pub(super) fn follows(&mut self, packet: &Message) -> bool {
+        self.0 += 1;
+        packet.header(SEQUENCE).and_then(|number| number.parse().ok()) == Some(self.0)
+    }
+}
+
+/// Callbacks with `error` for the calls or callbacks in `text`, which the broker did not take.
+pub(super) fn fail_all(text: &[u8], error: &Error) -> Option<Bytes> {
+    let fail = |packet: Envelope<'_>| {
+        let id = packet.id().ok().filter(|_| matches!(packet.kind(), Ok(PacketType::Call | PacketType::Callback)))?;
+        Some(encode::bare_callback(&id, Some(error)))
+    };
+    let callbacks = match protocol::Message::parse(text).ok()? {
+        protocol::Message::Single(packet) => fail(packet)?,
+        protocol::Message::Batch(packets) => {
+            let each: Vec<_> = packets.iter().filter_map(|packet| fail(Envelope::parse(packet).ok()?)).collect();
+            [b"[", &each.join(&b',')[..], b"]"].concat()
+        }
+    };
+    Some(callbacks.into())
+}
+
+/// What to send in place of `answer` after `error`: its callers are told why they get no result.
+pub(super) fn in_place_of(answer: &[u8], error: Error) -> Result<Bytes> {
+    let too_large = Error::refusal(500, "answer_too_large", "The answer is larger than the broker carries");
+    (error.code() == 413).then(|| fail_all(answer, &too_large)).flatten().ok_or(error)
+}

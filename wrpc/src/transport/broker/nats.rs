@@ -1,0 +1,192 @@
+//! NATS as a bus.
+
+use std::{
+    borrow::Cow,
+    fmt::{self, Write},
+    pin::Pin,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use async_nats::{
+    Client, HeaderMap, HeaderName, PublishError, Subject, Subscriber, client::PublishErrorKind, jetstream,
+};
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, future::BoxFuture};
+
+use super::{Bus, Listener, Message, frames, unavailable};
+use crate::{Error, Result};
+
+/// How long the server gets to confirm something.
+pub(in crate::transport) const PATIENCE: Duration = Duration::from_secs(5);
+
+/// NATS: a [`Bus`] on core NATS, and [`Queues`](crate::broker::Queues) on JetStream. Clones share the connection.
+///
+/// ```no_run
+/// # async fn example() -> wrpc::Result<()> {
+/// let nats = wrpc::broker::NatsBroker::connect("nats://127.0.0.1:4222").await?.replicas(3);
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct NatsBroker {
+    pub(in crate::transport) client: Client,
+    pub(in crate::transport) jetstream: jetstream::Context,
+    pub(in crate::transport) lease: Duration,
+    pub(in crate::transport) replicas: usize,
+}
+
+impl NatsBroker {
+    /// Connects to `nats://host:port` or `tls://host:port`. The connection mends itself from then on.
+    pub async fn connect(url: &str) -> Result<Self> {
+        async_nats::connect(url).await.map(Self::new).map_err(unavailable)
+    }
+
+    /// Uses a client of `async-nats` that is connected already, with whatever credentials it needs.
+    pub fn new(client: Client) -> Self {
+        let jetstream = jetstream::new(client.clone());
+        Self { client, jetstream, lease: crate::transport::queue::LEASE, replicas: 1 }
+    }
+
+    /// Sets how long after an instance's death its messages go to another (30 seconds), for queues that are new.
+    #[must_use]
+    pub fn lease(mut self, lease: Duration) -> Self {
+        self.lease = lease;
+        self
+    }
+
+    /// Sets how many servers of a cluster hold each queue (1), for queues that are new.
+    #[must_use]
+    pub fn replicas(mut self, replicas: usize) -> Self {
+        self.replicas = replicas;
+        self
+    }
+
+    pub(in crate::transport) fn too_large(&self) -> Error {
+        Error::too_large(self.client.max_payload())
+    }
+
+    fn unsent(&self, error: PublishError) -> Error {
+        if error.kind() == PublishErrorKind::MaxPayloadExceeded { self.too_large() } else { unavailable(error) }
+    }
+}
+
+impl Bus for NatsBroker {
+    fn send<'a>(&'a self, address: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let (subject, headers) = (direct(address), write_headers(message.headers)?);
+            let sent = match message.reply_to {
+                Some(reply) => self.client.publish_with_reply_and_headers(subject, reply, headers, message.body).await,
+                None => self.client.publish_with_headers(subject, headers, message.body).await,
+            };
+            sent.map_err(|error| self.unsent(error))
+        })
+    }
+
+    fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<Box<dyn Listener>>> {
+        Box::pin(async move {
+            let subscriber =
+                self.client.queue_subscribe(direct(address), token("", address)).await.map_err(unavailable)?;
+            round_trip(&self.client).await?;
+            Ok(Box::new(Subscription { client: self.client.clone(), subscriber }) as _)
+        })
+    }
+
+    fn flush(&self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(round_trip(&self.client))
+    }
+}
+
+impl fmt::Debug for NatsBroker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("NatsBroker").field("state", &self.client.connection_state()).finish_non_exhaustive()
+    }
+}
+
+struct Subscription {
+    client: Client,
+    subscriber: Subscriber,
+}
+
+impl Stream for Subscription {
+    type Item = Message;
+
+    fn poll_next(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Message>> {
+        self.subscriber.poll_next_unpin(task).map(|message| message.map(read))
+    }
+}
+
+impl Listener for Subscription {
+    fn leave(&mut self) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            // The client's own `drain` forgets a subscription before the server has, and drops what comes between.
+            // This count is too long for the server, which then unsubscribes at once, while the client goes on reading.
+            let left = async {
+                self.subscriber.unsubscribe_after(u64::MAX).await.map_err(unavailable)?;
+                round_trip(&self.client).await
+            };
+            let left = left.await;
+            // While it is disconnected, the client may have no room for another command.
+            drop(tokio::time::timeout(PATIENCE, self.subscriber.unsubscribe()).await);
+            left
+        })
+    }
+}
+
+/// Waits until the server has handled all earlier commands. The client's own `flush` only writes them to the socket.
+async fn round_trip(client: &Client) -> Result<()> {
+    let subject = direct(&frames::unique("wrpc-echo-")?);
+    let echo = async {
+        let mut echoes = client.subscribe(subject.clone()).await.map_err(unavailable)?;
+        client.publish(subject, Bytes::new()).await.map_err(unavailable)?;
+        echoes.next().await.map(drop).ok_or_else(|| unavailable("the connection to NATS is closed"))
+    };
+    let silent = "NATS does not answer, or this client may not publish and subscribe to `wrpc.direct.*` with echo";
+    tokio::time::timeout(PATIENCE, echo).await.map_err(|_| unavailable(silent))?
+}
+
+fn direct(address: &str) -> Subject {
+    token("wrpc.direct.", address).into()
+}
+
+/// `prefix`, and then `name` as one token of a subject.
+pub(crate) fn token(prefix: &str, name: &str) -> String {
+    let mut token = String::with_capacity(prefix.len() + name.len() + 4);
+    token.push_str(prefix);
+    for byte in name.bytes() {
+        if byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-') {
+            token.push(byte.into());
+        } else {
+            write!(token, "~{byte:02X}").expect("a string takes any text");
+        }
+    }
+    token
+}
+
+pub(in crate::transport) fn read(message: async_nats::Message) -> Message {
+    let lines = message.headers.iter().flat_map(HeaderMap::iter);
+    let headers = lines.flat_map(|(name, values)| {
+        values.iter().map(move |value| (AsRef::<str>::as_ref(name).to_owned().into(), value.as_str().to_owned()))
+    });
+    Message { body: message.payload, headers: headers.collect(), reply_to: message.reply.map(Subject::into_string) }
+}
+
+/// Line breaks in values become spaces.
+pub(in crate::transport) fn write_headers(headers: Vec<(Cow<'static, str>, String)>) -> Result<HeaderMap> {
+    let mut written = HeaderMap::new();
+    for (name, value) in headers {
+        let invalid = |_| Error::internal(format!("{name:?} cannot be the name of a header"));
+        written.append(HeaderName::try_from(&*name).map_err(invalid)?, value);
+    }
+    Ok(written)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_is_one_token() {
+        assert_eq!(direct("wrpc.billing").as_str(), "wrpc.direct.wrpc~2Ebilling");
+        assert_eq!(token("", "a-Z_9 *>~\r\né"), "a-Z_9~20~2A~3E~7E~0D~0A~C3~A9");
+    }
+}

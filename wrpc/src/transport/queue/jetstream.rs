@@ -1,0 +1,261 @@
+//! Queues on NATS JetStream: for each, a work-queue stream and one durable pull consumer.
+//!
+//! JetStream counts every delivery of a message, and that count is its attempt. A release must use none, so it stores a
+//! copy that says how many came before.
+
+use std::time::Duration;
+
+use async_nats::{
+    Request, StatusCode, Subject, Subscriber,
+    jetstream::{
+        consumer::{AckPolicy, pull},
+        context::PublishErrorKind,
+        stream::{self, DiscardPolicy, RetentionPolicy},
+    },
+};
+use bytes::Bytes;
+use futures_util::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, join_all},
+};
+use tokio::time::{Instant, timeout_at};
+
+use super::{Delivery, Queues, Settlement, Source};
+use crate::{
+    Result,
+    transport::broker::{
+        Message, NatsBroker,
+        nats::{self, PATIENCE, token},
+        unavailable,
+    },
+};
+
+const DURABLE: &str = "wrpc";
+const EARLIER_ATTEMPTS: &str = "x-wrpc-earlier-attempts";
+const MESSAGE_ID: &str = "Nats-Msg-Id";
+const ACK: Bytes = Bytes::from_static(b"+ACK");
+
+/// How long a request for messages stands. It cannot be withdrawn, so a shutdown waits this long.
+const EXPIRY: Duration = Duration::from_millis(500);
+/// How much longer the server may be silent before the request counts as lost.
+const GRACE: Duration = Duration::from_secs(2);
+
+fn subject(queue: &str) -> String {
+    token("wrpc.queue.", queue)
+}
+
+fn stream_name(queue: &str) -> String {
+    token("wrpc_", queue)
+}
+
+impl NatsBroker {
+    /// One that exists is used as it is, so that an operator can set its limits.
+    async fn stream(&self, queue: &str) -> Result<stream::Stream> {
+        let config = stream::Config {
+            name: stream_name(queue),
+            subjects: vec![subject(queue)],
+            retention: RetentionPolicy::WorkQueue,
+            discard: DiscardPolicy::New,
+            num_replicas: self.replicas,
+            ..Default::default()
+        };
+        self.jetstream.get_or_create_stream(config).await.map_err(unavailable)
+    }
+
+    /// Makes sure of the queue's consumer, and gives its lease.
+    async fn consumer(&self, queue: &str) -> Result<Duration> {
+        let config = pull::Config {
+            durable_name: Some(DURABLE.to_owned()),
+            ack_policy: AckPolicy::Explicit,
+            ack_wait: self.lease,
+            // Messages that wait for a retry count as pending, and must not hold up the rest.
+            max_ack_pending: -1,
+            max_deliver: -1,
+            ..Default::default()
+        };
+        let consumer = self.stream(queue).await?.get_or_create_consumer(DURABLE, config).await.map_err(unavailable)?;
+        Ok(consumer.cached_info().config.ack_wait)
+    }
+
+    async fn store(&self, queue: &str, message: Message) -> Result<()> {
+        let mut headers = nats::write_headers(message.headers)?;
+        let mut is_first = true;
+        loop {
+            let spare = if is_first { headers.clone() } else { std::mem::take(&mut headers) };
+            let stored =
+                async { self.jetstream.publish_with_headers(subject(queue), spare, message.body.clone()).await?.await };
+            let Err(error) = stored.await else { return Ok(()) };
+            match error.kind() {
+                PublishErrorKind::MaxPayloadExceeded => return Err(self.too_large()),
+                PublishErrorKind::StreamNotFound if std::mem::take(&mut is_first) => drop(self.stream(queue).await?),
+                _ => return Err(unavailable(error)),
+            }
+        }
+    }
+
+    /// What to tell the server of a delivery.
+    async fn answer(&self, queue: &str, delivery: &Delivery, settlement: Settlement) -> Result<Bytes> {
+        Ok(match settlement {
+            Settlement::Done => ACK,
+            Settlement::Extend => Bytes::from_static(b"+WPI"),
+            Settlement::Retry(wait) => {
+                format!(r#"-NAK {{"delay":{}}}"#, wait.as_nanos().min(i64::MAX as u128 / 2)).into()
+            }
+            Settlement::Release { attempt } => {
+                let copy =
+                    delivery.message().clone().with_header(EARLIER_ATTEMPTS, attempt.saturating_sub(1).to_string());
+                // With an id, the server keeps one copy however often this is tried.
+                match self.store(queue, copy.with_header(MESSAGE_ID, delivery.receipt())).await {
+                    Ok(()) => ACK,
+                    // A full stream, say. This uses an attempt, and loses nothing.
+                    Err(_) => Bytes::from_static(b"-NAK"),
+                }
+            }
+        })
+    }
+}
+
+impl Queues for NatsBroker {
+    fn publish<'a>(&'a self, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.store(queue, message))
+    }
+
+    fn open<'a>(&'a self, queue: &'a str) -> BoxFuture<'a, Result<Box<dyn Source>>> {
+        Box::pin(async move {
+            let lease = self.consumer(queue).await?;
+            let inbox = Subject::from(self.client.new_inbox());
+            Ok(Box::new(Puller {
+                broker: self.clone(),
+                queue: queue.to_owned(),
+                lease,
+                next: format!("$JS.API.CONSUMER.MSG.NEXT.{}.{DURABLE}", stream_name(queue)).into(),
+                arrivals: self.client.subscribe(inbox.clone()).await.map_err(unavailable)?,
+                inbox,
+                asked: 0,
+                lost_at: Instant::now(),
+                is_in_doubt: false,
+            }) as _)
+        })
+    }
+
+    fn settle<'a>(&'a self, queue: &'a str, deliveries: &'a [(Delivery, Settlement)]) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let answers = deliveries.iter().map(|(delivery, settlement)| self.answer(queue, delivery, *settlement));
+            let answers = join_all(answers).await;
+            for (index, ((delivery, _), answer)) in deliveries.iter().zip(answers).enumerate() {
+                let subject = delivery.receipt().to_owned();
+                if index + 1 < deliveries.len() {
+                    self.client.publish(subject, answer?).await.map_err(unavailable)?;
+                } else {
+                    // The server takes them in order, so its word on the last stands for all.
+                    let request = Request::new().payload(answer?).timeout(Some(PATIENCE));
+                    self.client.send_request(subject, request).await.map_err(unavailable)?;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Asks for messages by the pull protocol itself. The client's `Batch` waits for a batch to fill, and its `Stream` takes
+/// messages ahead, whose leases nobody would extend.
+struct Puller {
+    broker: NatsBroker,
+    queue: String,
+    lease: Duration,
+    next: Subject,
+    inbox: Subject,
+    arrivals: Subscriber,
+    /// How many messages the standing requests may yet bring.
+    asked: usize,
+    lost_at: Instant,
+    /// Whether the server may have lost the consumer.
+    is_in_doubt: bool,
+}
+
+impl Puller {
+    async fn ask(&mut self, batch: usize) -> Result<()> {
+        if self.is_in_doubt {
+            self.broker.consumer(&self.queue).await?;
+            self.is_in_doubt = false;
+        }
+        let request = format!(r#"{{"batch":{batch},"expires":{}}}"#, EXPIRY.as_nanos());
+        let (subject, inbox) = (self.next.clone(), self.inbox.clone());
+        self.broker.client.publish_with_reply(subject, inbox, request.into()).await.map_err(unavailable)?;
+        (self.asked, self.lost_at) = (self.asked + batch, Instant::now() + EXPIRY + GRACE);
+        Ok(())
+    }
+
+    /// Waits for the server's next word, and takes all that came with it.
+    async fn receive(&mut self) -> Result<Vec<Delivery>> {
+        let mut arrival = match self.arrivals.next().now_or_never() {
+            Some(arrival) => arrival,
+            None => timeout_at(self.lost_at, self.arrivals.next()).await.ok().flatten(),
+        };
+        let mut trouble = arrival.is_none().then(|| "JetStream does not answer".to_owned());
+        let mut deliveries = Vec::new();
+        while let Some(message) = arrival {
+            match message.status {
+                None => {
+                    self.asked = self.asked.saturating_sub(1);
+                    deliveries.extend(delivery(message));
+                }
+                Some(StatusCode::TIMEOUT) => {
+                    let unused = message.headers.as_ref().and_then(|headers| headers.get("Nats-Pending-Messages"));
+                    let unused = unused.and_then(|count| count.as_str().parse().ok());
+                    self.asked = unused.map_or(0, |unused| self.asked.saturating_sub(unused));
+                }
+                Some(status) => {
+                    trouble = Some(format!("JetStream says {status} {}", message.description.unwrap_or_default()))
+                }
+            }
+            arrival = self.arrivals.next().now_or_never().flatten();
+        }
+        let Some(trouble) = trouble else { return Ok(deliveries) };
+        (self.asked, self.is_in_doubt) = (0, true);
+        if deliveries.is_empty() { Err(unavailable(trouble)) } else { Ok(deliveries) }
+    }
+}
+
+impl Source for Puller {
+    fn lease(&self) -> Duration {
+        self.lease
+    }
+
+    fn fetch(&mut self, most: usize) -> BoxFuture<'_, Result<Vec<Delivery>>> {
+        Box::pin(async move {
+            // Before the last request is used up, so that messages keep coming, but not for each one.
+            if self.asked <= most / 2 && most > 0 {
+                self.ask(most - self.asked).await?;
+            }
+            self.receive().await
+        })
+    }
+
+    fn finish(&mut self) -> BoxFuture<'_, Vec<Delivery>> {
+        Box::pin(async move {
+            let mut deliveries = Vec::new();
+            while self.asked > 0 {
+                deliveries.extend(self.receive().await.unwrap_or_default());
+            }
+            deliveries
+        })
+    }
+}
+
+fn delivery(message: async_nats::Message) -> Option<Delivery> {
+    let mut message = nats::read(message);
+    let receipt = message.reply_to.take()?;
+    // `$JS.ACK.<stream>.<consumer>.<deliveries>` and four more tokens. A later form has two more in front.
+    let position = if receipt.split('.').count() == 9 { 4 } else { 6 };
+    let deliveries: u32 = receipt.split('.').nth(position)?.parse().unwrap_or(u32::MAX);
+    let earlier = message.take_header(EARLIER_ATTEMPTS).and_then(|count| count.parse().ok());
+    if earlier.is_some() {
+        message.take_header(MESSAGE_ID);
+    }
+    // On a copy these would be orders to the server, which might then drop it.
+    for (name, _) in message.headers.iter_mut().filter(|(name, _)| name.starts_with("Nats-")) {
+        *name = format!("x-wrpc-{}", name.to_ascii_lowercase()).into();
+    }
+    Some(Delivery::new(message, deliveries.saturating_add(earlier.unwrap_or(0)), receipt))
+}

@@ -1,0 +1,46 @@
+-- A queue is a stream with one group. An entry stays in the stream until it is done; the group's count of its
+-- deliveries is its attempt. One that waits for a retry is out of the group's pending list and in the sorted set
+-- `delayed`, as "<id> <attempt>", scored by when it is due.
+local stream, delayed = KEYS[1], KEYS[2]
+local operation, group = ARGV[1], 'wrpc'
+
+local function now()
+  local time = redis.call('TIME')
+  return time[1] * 1000 + math.floor(time[2] / 1000)
+end
+
+if operation == 'done' then -- ids
+  redis.call('XACK', stream, group, unpack(ARGV, 2))
+  redis.call('XDEL', stream, unpack(ARGV, 2))
+elseif operation == 'extend' then -- ids
+  ARGV[#ARGV + 1] = 'JUSTID'
+  redis.call('XCLAIM', stream, group, group, 0, unpack(ARGV, 2))
+elseif operation == 'delay' then -- an id, its next attempt and a wait in milliseconds, for each
+  local start = now()
+  for index = 2, #ARGV, 3 do
+    local id = ARGV[index]
+    -- The write that can fail for lack of memory comes first.
+    if redis.call('XPENDING', stream, group, id, id, 1)[1] then
+      redis.call('ZADD', delayed, start + ARGV[index + 2], id .. ' ' .. ARGV[index + 1])
+      redis.call('XACK', stream, group, id)
+    end
+  end
+elseif operation == 'reclaim' then -- how many, and the lease in milliseconds
+  local most, claimed = tonumber(ARGV[2]), {}
+  local function claim(id, attempt)
+    local entry = redis.call('XCLAIM', stream, group, group, 0, id, 'FORCE', 'RETRYCOUNT', attempt)[1]
+    if entry then
+      claimed[#claimed + 1] = { id, entry[2], tonumber(attempt) }
+    else
+      redis.call('XACK', stream, group, id)
+    end
+  end
+  for _, lapsed in ipairs(redis.call('XPENDING', stream, group, 'IDLE', ARGV[3], '-', '+', most)) do
+    claim(lapsed[1], lapsed[4] + 1)
+  end
+  for _, due in ipairs(redis.call('ZRANGEBYSCORE', delayed, '-inf', now(), 'LIMIT', 0, most - #claimed)) do
+    claim(string.match(due, '^(%S+) (%d+)$'))
+    redis.call('ZREM', delayed, due)
+  end
+  return claimed
+end
