@@ -1,5 +1,6 @@
 //! Tests over real sockets and servers.
 
+mod client;
 mod http;
 mod pipeline;
 mod realtime;

@@ -1,0 +1,132 @@
+use wrpc::{Hooks, Tls};
+
+use super::*;
+use crate::support::{LOCALHOST, start};
+
+/// A socket that takes connections and never answers.
+async fn silent() -> (TcpListener, String) {
+    let listener = TcpListener::bind((LOCALHOST, 0)).await.unwrap();
+    let url = format!("http://{}/api", listener.local_addr().unwrap());
+    (listener, url)
+}
+
+/// A port of this test's own that refuses connections.
+fn dead() -> (tokio::net::TcpSocket, String) {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind((LOCALHOST, 0).into()).unwrap();
+    let url = format!("http://{}/api", socket.local_addr().unwrap());
+    (socket, url)
+}
+
+fn transport(client: &Client) -> &'static str {
+    match *client.state().borrow() {
+        State::Connected { transport, .. } => transport,
+        ref other => panic!("{other:?}"),
+    }
+}
+
+#[tokio::test]
+async fn a_fallback_meets_the_same_bucket() {
+    let (server, (_socket, nowhere)) = (Lab::new().serve().await, dead());
+    let direct = ws(&server).connect().await.unwrap();
+    login(&direct).await.unwrap();
+
+    let builder = Client::builder().dial(dial::WebSocket::new(&nowhere)).dial(dial::Http::new(&nowhere));
+    let fallen = builder.dial(dial::Http::new(server.url("http"))).connect().await.unwrap();
+    assert_eq!((transport(&direct), transport(&fallen)), ("ws", "http"));
+    login(&fallen).await.unwrap();
+    assert_fails(login(&fallen).await, 429, "rate_limited");
+    assert_fails(login(&direct).await, 429, "rate_limited");
+}
+
+#[tokio::test]
+async fn a_transport_that_hangs_is_passed_over_in_time() {
+    let (server, clock, (listener, url)) = (Lab::new().serve().await, Clock::manual(), silent().await);
+    let builder = Client::builder().clock(clock.clone()).dial(dial::Http::new(url));
+    let connecting = tokio::spawn(builder.dial(dial::WebSocket::new(server.url("ws"))).connect());
+    let _held = soon(listener.accept()).await.unwrap();
+    clock.advance(Duration::from_secs(5));
+    assert_eq!(transport(&soon(connecting).await.unwrap().unwrap()), "ws");
+}
+
+#[tokio::test]
+async fn a_refused_handshake_is_the_servers_error() {
+    let hooks = Hooks::new().on_connect(|_: &Context| Err(Error::new(403, "x".repeat(20_000)).with_reason("unwelcome")));
+    let server = crate::support::serve(&Lab::new().builder().hooks(hooks).build().unwrap()).await;
+    let (_socket, nowhere) = dead();
+    let builder = Client::builder().dial(dial::WebSocket::new(nowhere)).dial(dial::WebSocket::new(server.url("ws")));
+    assert_eq!(assert_fails(builder.connect().await, 403, "unwelcome").message().len(), 20_000);
+
+    let client = ws(&server).build().unwrap();
+    assert_fails(echo(&client, 1).await, 403, "unwelcome");
+    assert_eq!(closed(&client).await.code(), 403);
+}
+
+#[tokio::test]
+async fn what_cannot_work_is_named() {
+    assert_fails(Client::builder().build(), 500, "misconfigured");
+    assert_fails(Client::builder().trust_pem("no certificate"), 500, "misconfigured");
+    for url in ["", "127.0.0.1:1", "ftp://127.0.0.1/api", "ws://", "/api"] {
+        assert_fails(Client::connect(url).await, 500, "misconfigured");
+    }
+    let (server, (_socket, nowhere)) = (Lab::new().serve().await, dead());
+    assert_fails(ws(&server).token("a\r\nb: c").connect().await, 500, "misconfigured");
+    let error = assert_fails(Client::connect(&nowhere).await, 503, "unreachable");
+    assert!(error.message().contains("refused"), "{error}");
+    for scheme in ["ws", "http"] {
+        let error = Client::connect(&format!("{scheme}://{}/elsewhere", server.address)).await.unwrap_err();
+        assert!(error.to_string().contains("404"), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn tls_trusts_the_given_certificate_and_no_other() {
+    let [own, other] = [(); 2].map(|()| rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap());
+    let tls = Tls::from_pem(own.cert.pem(), own.signing_key.serialize_pem()).unwrap();
+    let server = start(Server::new(Lab::new().router()).tls(tls)).await;
+    let builders: [&dyn Fn() -> Builder; 2] =
+        [&|| Client::builder().dial(dial::WebSocket::new(server.url("wss"))), &|| {
+            Client::builder().dial(dial::Http::new(server.url("https")))
+        }];
+    for builder in builders {
+        let client = builder().trust_pem(own.cert.pem()).unwrap().connect().await.unwrap();
+        let large = "x".repeat(1 << 20);
+        assert_eq!(client.call::<String>("lab/echo", json!({ "value": large })).await.unwrap(), large);
+        for doubter in [builder(), builder().trust_pem(other.cert.pem()).unwrap()] {
+            let error = assert_fails(doubter.connect().await, 503, "unreachable");
+            assert!(error.message().contains("certificate"), "{error}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn closing_sends_what_is_queued_and_fails_the_rest() {
+    let lab = Lab::new();
+    let server = lab.serve().await;
+    let client = ws(&server).connect().await.unwrap();
+    let (mut feed, mut said) = (client.subscribe::<u64>("lab/feed", ()).await.unwrap(), client.events(Lab::SAID));
+    lab.expect(&["following"]).await;
+    client.emit("lab/note", json!({ "text": "goodbye" })).await.unwrap();
+    soon(client.close()).await;
+    lab.expect(&["goodbye"]).await;
+    assert_fails(next(&mut feed).await, 503, "disconnected");
+    assert!(feed.next().await.is_none() && said.next().await.is_none());
+    assert_fails(echo(&client, 1).await, 503, "disconnected");
+    assert_fails(client.emit("lab/note", ()).await, 503, "disconnected");
+}
+
+#[tokio::test]
+async fn the_last_handle_or_stream_takes_the_connection_with_it() {
+    let lab = Lab::new();
+    let noter = lab.clone();
+    let hooks = Hooks::new().on_disconnect(move |_: &Context| noter.note("gone"));
+    let server = crate::support::serve(&lab.builder().hooks(hooks).build().unwrap()).await;
+    let client = ws(&server).on_connect(async |client| echo(&client, 1).await.map(drop)).connect().await.unwrap();
+    let mut feed = client.subscribe::<u64>("lab/feed", ()).await.unwrap();
+    drop(client);
+    lab.expect(&["following"]).await;
+    lab.log.push(7);
+    assert_eq!(next(&mut feed).await.unwrap(), 7);
+    drop(feed);
+    lab.expect(&["gone"]).await;
+}
