@@ -89,11 +89,11 @@ async fn calls_past_the_bound_wait_for_their_turn() {
     let client = ws(&server).max_calls(1).connect().await.unwrap();
     let first = spawn_call(&client, "lab/hang", Value::Null);
     lab.expect(&["hanging"]).await;
-    let second = spawn_call(&client, "lab/hang", Value::Null);
+    let second = spawn_call(&client, "lab/echo", json!({ "value": 2 }));
     settle().await;
-    first.abort();
-    lab.expect(&["cancelled", "hanging"]).await;
     assert!(!second.is_finished());
+    first.abort();
+    assert_eq!(second.await.unwrap().unwrap(), 2);
 }
 
 #[tokio::test]

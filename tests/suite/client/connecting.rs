@@ -51,7 +51,8 @@ async fn a_transport_that_hangs_is_passed_over_in_time() {
 
 #[tokio::test]
 async fn a_refused_handshake_is_the_servers_error() {
-    let hooks = Hooks::new().on_connect(|_: &Context| Err(Error::new(403, "x".repeat(20_000)).with_reason("unwelcome")));
+    let hooks =
+        Hooks::new().on_connect(|_: &Context| Err(Error::new(403, "x".repeat(20_000)).with_reason("unwelcome")));
     let server = crate::support::serve(&Lab::new().builder().hooks(hooks).build().unwrap()).await;
     let (_socket, nowhere) = dead();
     let builder = Client::builder().dial(dial::WebSocket::new(nowhere)).dial(dial::WebSocket::new(server.url("ws")));

@@ -48,7 +48,8 @@ async fn a_listener_that_falls_behind_is_told_once_and_goes_on() {
 async fn asks_are_answered() {
     let server = Lab::new().serve().await;
     let client = ws(&server).connect().await.unwrap();
-    let ask = async |question: &str| soon(client.call::<Value>("lab/ask", json!({ "question": question }))).await.unwrap();
+    let ask =
+        async |question: &str| soon(client.call::<Value>("lab/ask", json!({ "question": question }))).await.unwrap();
     assert_eq!(ask("anyone?").await, "The client does not answer this (501)");
 
     let caller = client.clone();

@@ -24,7 +24,7 @@ use wrpc::{
     unit,
 };
 
-use crate::support::{Served, soon};
+use crate::support::{Served, peer::settle, soon};
 
 /// What outlives a restart, as a database would.
 #[derive(Clone)]
@@ -215,11 +215,4 @@ fn assert_fails<T: std::fmt::Debug>(result: Result<T>, code: u16, reason: &str) 
     let error = result.unwrap_err();
     assert_eq!((error.code(), error.reason()), (code, Some(reason)), "{error:?}");
     error
-}
-
-/// On a runtime of one thread, lets every other task run until it has nothing left to do.
-async fn settle() {
-    for _ in 0..200 {
-        tokio::task::yield_now().await;
-    }
 }

@@ -35,8 +35,11 @@ impl Dial for Http {
 
 async fn post(web: Web, message: Bytes) -> Result<Bytes> {
     let response = web.send(web.request(Method::POST, "", message)?).await?;
-    match response.headers().contains_key("wrpc-version") {
-        true => web.read(response).await,
-        false => Err(web.refusal(response).await),
+    if !response.headers().contains_key("wrpc-version") {
+        return Err(web.refusal(response).await);
     }
+    let failed = !response.status().is_success();
+    let answer = web.read(response).await?;
+    // A callback is passed on whatever its status. A bare error comes from outside the base path.
+    failed.then(|| serde_json::from_slice(&answer).ok()).flatten().map_or(Ok(answer), Err)
 }
