@@ -223,6 +223,21 @@ async fn pings_keep_a_live_peer_and_find_a_dead_one() {
 }
 
 #[tokio::test]
+async fn a_message_that_trickles_for_ever_closes_with_1008() {
+    let brief = Duration::from_millis(200);
+    let router = shop::router();
+    let server = start(Server::new(router.clone()).ping_interval(brief).body_timeout(brief)).await;
+    let mut socket = server.ws().await;
+    socket.stream.get_mut().write_all(&masked(Data::Text, " ", false)).await.unwrap();
+    eventually(async || {
+        socket.stream.get_mut().write_all(&masked(Data::Continue, " ", false)).await.unwrap();
+        router.connections().is_empty()
+    })
+    .await;
+    assert_eq!(socket.close_code().await, 1008);
+}
+
+#[tokio::test]
 async fn a_peer_that_never_reads_is_dropped() {
     let router = shop::router();
     let server = start(Server::new(router.clone()).write_timeout(Duration::from_millis(100))).await;

@@ -113,6 +113,8 @@ impl Server {
     }
 
     /// Sets how long the body of a request to the API may take to arrive (30 seconds). After that it is a 408.
+    ///
+    /// A WebSocket message gets as long, and up to two ping intervals more.
     pub fn body_timeout(mut self, timeout: Duration) -> Self {
         self.http.body_timeout = timeout;
         self

@@ -10,9 +10,9 @@ use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
-use self::socket::Socket;
+use self::socket::{Pace, Socket};
 use super::{
-    http::{Endpoint, StallGuard, response},
+    http::{Endpoint, Settings, StallGuard, response},
     request::Visitor,
 };
 use crate::{Caller, Error, Result, dispatch::Shape};
@@ -38,10 +38,11 @@ pub(super) async fn open(endpoint: &Endpoint, visitor: Visitor, head: Parts) -> 
         Err((error, headers)) => return response::refused(&error, Shape::Bare, headers),
     };
     let most = endpoint.router.bounds().message_bytes;
-    let (write_timeout, ping_interval) = (endpoint.settings.write_timeout, endpoint.settings.ping_interval);
+    let Settings { write_timeout, ping_interval, body_timeout, .. } = endpoint.settings;
+    let pace = Pace { ping_interval, message_timeout: body_timeout };
     endpoint.tasks.spawn(async move {
         let Ok(stream) = upgrade.await else { return };
-        let mut socket = Socket::new(StallGuard::new(TokioIo::new(stream), write_timeout), most, ping_interval);
+        let mut socket = Socket::new(StallGuard::new(TokioIo::new(stream), write_timeout), most, pace);
         let close = link.run(&mut socket).await;
         Box::pin(socket.close(&close)).await;
     });

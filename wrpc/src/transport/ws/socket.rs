@@ -57,12 +57,20 @@ pub(super) struct Socket<T> {
     /// A ping was read. Nothing more is read until its pong is written, or a peer could pile them up.
     owes_pong: bool,
     owes_ping: bool,
-    ping_interval: Duration,
+    pace: Pace,
     next_ping: Pin<Box<Sleep>>,
+    /// How long a message has been arriving, counted in pings from the first that found it unfinished.
+    unfinished_for: Option<Duration>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Pace {
+    pub(super) ping_interval: Duration,
+    pub(super) message_timeout: Duration,
 }
 
 impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
-    pub(super) fn new(stream: T, max_message: usize, ping_interval: Duration) -> Self {
+    pub(super) fn new(stream: T, max_message: usize, pace: Pace) -> Self {
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BUFFER)
             .write_buffer_size(WRITE_BUFFER)
@@ -78,8 +86,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
             blocked: false,
             owes_pong: false,
             owes_ping: false,
-            ping_interval,
-            next_ping: Box::pin(tokio::time::sleep(ping_interval)),
+            pace,
+            next_ping: Box::pin(tokio::time::sleep(pace.ping_interval)),
+            unfinished_for: None,
         }
     }
 
@@ -138,6 +147,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
                 self.release_if_idle();
                 return Poll::Pending;
             };
+            if message.is_text() || message.is_binary() {
+                self.unfinished_for = None;
+            }
             match message {
                 Message::Text(text) => return Poll::Ready(Ok(Frame::Message(text))),
                 Message::Binary(_) => return Poll::Ready(Ok(Frame::Refused(binary()))),
@@ -173,7 +185,13 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
             if !std::mem::take(&mut self.wire.alive) {
                 return Err(Close::Silent);
             }
-            self.next_ping.set(tokio::time::sleep(self.ping_interval));
+            // A peer that trickles a message is alive, but would hold its buffer for ever.
+            let waited = self.unfinished_for.map_or(Duration::ZERO, |waited| waited + self.pace.ping_interval);
+            self.unfinished_for = (!self.wire.position.is_between_messages()).then_some(waited);
+            if self.unfinished_for.is_some_and(|waited| waited >= self.pace.message_timeout) {
+                return Err(Close::Application("a message did not arrive in time".into()));
+            }
+            self.next_ping.set(tokio::time::sleep(self.pace.ping_interval));
             self.releases_left = RELEASES_PER_PING;
             self.owes_ping = true;
             self.queue(Message::Ping(Bytes::new()))?;
