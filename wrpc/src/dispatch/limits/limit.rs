@@ -171,8 +171,8 @@ impl Limit {
             return Ok(self.uncounted(charge));
         }
         let core = &self.limiter.0;
-        let verdict = core.stores.pick(self.enrolled.on_node).peek(&charge, core.clock.now()).await;
-        Ok(self.decision(charge, verdict.map_err(unavailable)?))
+        let verdict = core.stores.peek(&charge, self.enrolled.on_node, core.clock.glance()).await?;
+        Ok(self.decision(charge, verdict))
     }
 
     /// Gives back what `decision` took, as far as it still counts. A refusal or a peek took nothing.
@@ -183,7 +183,7 @@ impl Limit {
         let Some(receipt) = decision.verdict.receipt else { return Ok(()) };
         let core = &self.limiter.0;
         let store = core.stores.pick(self.enrolled.on_node);
-        store.refund(&decision.charge, receipt, core.clock.now()).await.map_err(unavailable)
+        store.refund(&decision.charge, receipt, core.clock.glance()).await.map_err(unavailable)
     }
 
     /// Empties the subject's bucket, and lifts its penalty and ban.
@@ -201,7 +201,7 @@ impl Limit {
             return Ok((self.uncounted(charge), false));
         }
         let (core, on_node) = (&self.limiter.0, self.enrolled.on_node);
-        let now = core.clock.now();
+        let now = core.clock.glance();
         let verdict = core.stores.charge(&[charge], on_node.into(), now).await?.pop();
         let decision = self.decision(charge, verdict.expect("a guarded store gives a verdict for each charge"));
         if decision.outcome() == Outcome::Allowed {

@@ -5,9 +5,11 @@
 
 mod args;
 mod builder;
+mod charge;
 mod decision;
 mod headers;
 mod key;
+mod ledger;
 mod limit;
 mod limiter;
 mod plan;
@@ -23,9 +25,10 @@ pub use builder::LimiterBuilder;
 pub use decision::Decision;
 pub(crate) use headers::Report;
 pub use headers::{Header, HeaderStyle, Headers};
+pub(crate) use ledger::Ledger;
 pub use limit::{Limit, Subject};
 pub use limiter::{Limiter, SetupError};
-pub(crate) use plan::{Ledger, Plan, Stage};
+pub(crate) use plan::{Plan, Stage};
 pub use policy::{Count, KeyBy, Policy, Quota};
 pub use recent::Refusal;
 pub use registry::Override;

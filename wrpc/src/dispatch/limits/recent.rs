@@ -122,7 +122,7 @@ impl Limiter {
     }
 
     pub(super) async fn reset(&self, charge: &Charge, on_node: bool) -> Result<()> {
-        self.0.stores.pick(on_node).reset(charge, self.0.clock.now()).await.map_err(unavailable)?;
+        self.0.stores.pick(on_node).reset(charge, self.0.clock.glance()).await.map_err(unavailable)?;
         let mut state = self.0.recent.state.lock();
         if state.records.remove(&charge.key).is_some() {
             state.arrivals.retain(|key| *key != charge.key);

@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 
 use crate::{
     Eager, Error, Result,
-    limit::{Charge, MemoryStore, Receipt, Store, StoreError, Verdicts, guarded},
+    limit::{Charge, MemoryStore, Receipt, Store, StoreError, Verdict, Verdicts, guarded},
 };
 
 /// This node's memory, and the application's store if that is something else.
@@ -55,7 +55,7 @@ impl Stores {
             let answer = answer.await;
             if answer.as_ref().map_or(true, |answer| is_refused(&charges[on_node..], answer)) {
                 for (charge, verdict) in charges.iter().zip(&mut verdicts) {
-                    self.refund(charge, verdict.receipt.take(), true, now);
+                    self.refund_unawaited(*charge, verdict.receipt.take(), true, now);
                 }
             }
             verdicts.extend(answer.map_err(|_| denied())?);
@@ -63,17 +63,31 @@ impl Stores {
         })
     }
 
-    /// Gives a charge back without waiting. If that fails, the charge just stays until its window ends.
-    pub(super) fn refund(&self, &charge: &Charge, receipt: Option<Receipt>, on_node: bool, now: Duration) {
-        let Some(receipt) = receipt else { return };
+    pub(super) async fn peek(&self, charge: &Charge, on_node: bool, now: Duration) -> Result<Verdict> {
+        self.pick(on_node).peek(charge, now).await.map_err(|_| denied())
+    }
+
+    pub(super) fn charge_unawaited(&self, charge: Charge, on_node: bool, now: Duration) {
+        self.detach(on_node, move |store| store.charge(&[charge], now));
+    }
+
+    /// If this fails, the charge just stays until its window ends.
+    pub(super) fn refund_unawaited(&self, charge: Charge, receipt: Option<Receipt>, on_node: bool, now: Duration) {
+        if let Some(receipt) = receipt {
+            self.detach(on_node, move |store| store.refund(&charge, receipt, now));
+        }
+    }
+
+    fn detach<T: Send>(&self, on_node: bool, operation: impl FnOnce(&dyn Store) -> Eager<'_, T> + Send + 'static) {
         let Some(shared) = self.shared.clone().filter(|_| !on_node) else {
-            return drop(self.node.refund(&charge, receipt, now).try_now());
+            // Memory has done it by the time that it answers.
+            return drop(operation(&self.node));
         };
         let Ok(runtime) = Handle::try_current() else { return };
-        // The first poll happens here, so that the refund reaches the store ahead of the caller's next charge.
-        let mut refund = Box::pin(async move { drop(shared.refund(&charge, receipt, now).await) });
-        if refund.as_mut().now_or_never().is_none() {
-            runtime.spawn(refund);
+        // The first poll happens here, so that the store hears of it ahead of the caller's next charge.
+        let mut operation = Box::pin(async move { drop(operation(&*shared).await) });
+        if operation.as_mut().now_or_never().is_none() {
+            runtime.spawn(operation);
         }
     }
 }
