@@ -25,3 +25,5 @@ pub use crate::dispatch::limits::{
     ArgValues, Count, Decision, Header, HeaderStyle, Headers, KeyBy, KeyValue, Limit, Limiter, LimiterBuilder,
     Override, Policy, Quota, Refusal, Resolver, Resolves, SetupError, Subject, resolve,
 };
+#[cfg(feature = "http")]
+pub use crate::transport::http::layer::{RateLimit, RateLimitLayer};
