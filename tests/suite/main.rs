@@ -2,6 +2,7 @@
 
 mod client;
 mod http;
+mod limits;
 mod pipeline;
 mod realtime;
 mod server;

@@ -2,6 +2,7 @@
 #![allow(dead_code, unreachable_pub)]
 
 pub mod http;
+pub(crate) mod log;
 pub(crate) mod peer;
 pub(crate) mod redis;
 pub(crate) mod webrtc;
