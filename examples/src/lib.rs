@@ -32,6 +32,8 @@ mod manual {
         hosting "docs/hosting.md"
         http "docs/http.md"
         pipeline "docs/pipeline.md"
+        rate_limit_reference "docs/rate-limit-reference.md"
+        rate_limits "docs/rate-limits.md"
         realtime "docs/realtime.md"
         sessions "docs/sessions.md"
         webrtc "docs/webrtc.md"
