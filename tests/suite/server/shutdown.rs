@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use serde_json::json;
-use tokio::net::{TcpListener, TcpStream};
+use tokio::net::TcpListener;
 use wrpc::Server;
 
 use crate::{
@@ -25,7 +25,7 @@ async fn calls_in_flight_are_answered_and_then_everything_closes() {
     let shutdown = tokio::spawn(async move { handle.shutdown().await });
     assert_eq!(quiet.close_code().await, 1001);
     assert!(idle.rest().await.is_empty());
-    assert!(TcpStream::connect(server.address).await.is_err());
+    eventually(async || TcpListener::bind(server.address).await.is_ok()).await;
     busy.send(json!({ "type": "call", "id": 2, "method": "shop/who" })).await;
     assert_eq!(busy.receive().await["error"]["code"], 503);
     assert!(!shutdown.is_finished() && !server.task.is_finished());
