@@ -36,6 +36,8 @@ mod manual {
         rate_limits "docs/rate-limits.md"
         realtime "docs/realtime.md"
         sessions "docs/sessions.md"
+        sse "docs/sse.md"
         webrtc "docs/webrtc.md"
+        webtransport "docs/webtransport.md"
     }
 }

@@ -33,6 +33,8 @@ pub use replay::EventLog;
 pub use rooms::{Audience, ConnectionId, Rooms};
 #[cfg(feature = "tls")]
 pub use server::Tls;
+#[cfg(feature = "webtransport")]
+pub use server::WebTransport;
 #[cfg(feature = "http")]
 pub use server::{Server, ServerHandle};
 pub use session::{Identity, Session};

@@ -5,7 +5,9 @@ pub mod http;
 pub(crate) mod log;
 pub(crate) mod peer;
 pub(crate) mod redis;
+pub(crate) mod sse;
 pub(crate) mod webrtc;
+pub(crate) mod webtransport;
 pub mod ws;
 
 use std::{

@@ -8,10 +8,10 @@ use wrpc::{Context, Error, Identity, Result, Tracked, unit};
 use crate::support::peer::{Gate, Journal};
 
 #[derive(Default)]
-pub(super) struct Lab {
-    pub(super) gate: Gate,
-    pub(super) journal: Journal,
-    pub(super) produced: AtomicU64,
+pub(crate) struct Lab {
+    pub(crate) gate: Gate,
+    pub(crate) journal: Journal,
+    pub(crate) produced: AtomicU64,
 }
 
 /// Lets a test see the refusal of something that has no answer.

@@ -1,7 +1,7 @@
 //! One behavioural suite, run on every transport that can carry each part, and the limits that they share.
 
 mod behaviour;
-mod lab;
+pub(crate) mod lab;
 mod pairs;
 mod stage;
 
@@ -42,5 +42,5 @@ macro_rules! suite {
 
 suite! {
     stateless: http Http;
-    persistent: port Port, ws WebSocket, webrtc WebRtc;
+    persistent: port Port, ws WebSocket, sse Sse, webtransport WebTransport, webrtc WebRtc;
 }

@@ -21,6 +21,8 @@ pub(super) enum Transport {
     Http,
     Port,
     WebSocket,
+    Sse,
+    WebTransport,
     WebRtc,
 }
 
@@ -44,6 +46,13 @@ impl Stage {
                 Transport::Http => Arc::new(dial::Http::new(server.url("http"))),
                 Transport::Port => Arc::new(dial::Port::new(&router, Caller::from_address(LOCALHOST))),
                 Transport::WebSocket => Arc::new(dial::WebSocket::new(server.url("ws"))),
+                Transport::Sse => Arc::new(dial::Sse::new(server.url("http"))),
+                Transport::WebTransport => {
+                    let host = support::webtransport::serve(&router).await;
+                    let dialer = host.dialer();
+                    running.push(Box::new(host));
+                    Arc::new(dialer)
+                }
                 Transport::WebRtc => {
                     support::webrtc::host().serve(&router).unwrap();
                     Arc::new(dial::WebRtc::new(dial::WebSocket::new(server.url("ws"))).bind(LOCALHOST))

@@ -4,8 +4,12 @@ mod deadline;
 mod listener;
 mod settings;
 mod shutdown;
+#[cfg(feature = "sse")]
+mod sse;
 #[cfg(feature = "tls")]
 mod tls;
+#[cfg(feature = "webtransport")]
+mod webtransport;
 
 use std::{collections::BTreeSet, fmt, io, sync::Arc, time::Duration};
 
@@ -17,6 +21,8 @@ use tokio::net::TcpListener;
 pub use self::shutdown::ServerHandle;
 #[cfg(feature = "tls")]
 pub use self::tls::Tls;
+#[cfg(feature = "webtransport")]
+pub use self::webtransport::WebTransport;
 use self::{
     listener::Host,
     shutdown::{Pace, Signals, StopOnDrop, Trigger},
@@ -31,7 +37,7 @@ use crate::{
     },
 };
 
-/// Serves a [`Router`] over HTTP, REST and WebSocket.
+/// Serves a [`Router`] over HTTP, REST, WebSocket and server-sent events.
 ///
 /// ```no_run
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -58,6 +64,8 @@ pub struct Server {
     handle: ServerHandle,
     #[cfg(feature = "tls")]
     tls: Option<Tls>,
+    #[cfg(feature = "webtransport")]
+    webtransport: Option<WebTransport>,
 }
 
 impl Server {
@@ -77,6 +85,8 @@ impl Server {
             handle: ServerHandle::new(router.clone()),
             #[cfg(feature = "tls")]
             tls: None,
+            #[cfg(feature = "webtransport")]
+            webtransport: None,
             router,
         }
     }
@@ -101,6 +111,10 @@ impl Server {
             Some(trigger) => Trigger::Future(trigger),
             None => Trigger::Signals(Signals::listen()?),
         };
+        #[cfg(feature = "webtransport")]
+        if let Some(webtransport) = self.webtransport {
+            webtransport.start(&endpoint, Some(listener.local_addr()?.port()));
+        }
         let host = Arc::new(Host {
             endpoint,
             // Turns the handlers into routes now, rather than on every request.
@@ -148,6 +162,10 @@ impl Server {
     /// ```
     pub fn into_axum(self) -> (axum::Router, ServerHandle) {
         let endpoint = Arc::new(self.endpoint());
+        #[cfg(feature = "webtransport")]
+        if let Some(webtransport) = self.webtransport {
+            webtransport.start(&endpoint, None);
+        }
         let base = &endpoint.settings.base_path;
         let paths = [base.clone(), format!("{base}/"), format!("{base}/{{*path}}"), endpoint.readiness_path.clone()];
         let api = any(async move |request: Request| match peer_address(request.extensions()) {

@@ -19,6 +19,8 @@
 pub(crate) mod broker;
 #[cfg(feature = "http")]
 pub(crate) mod census;
+#[cfg(any(feature = "sse", feature = "webrtc", feature = "webtransport"))]
+mod farewell;
 #[cfg(feature = "http")]
 pub(crate) mod http;
 mod join;
@@ -26,8 +28,12 @@ mod port;
 pub(crate) mod queue;
 #[cfg(feature = "http")]
 pub(crate) mod request;
+#[cfg(feature = "sse")]
+pub(crate) mod sse;
 #[cfg(feature = "webrtc")]
 pub mod webrtc;
+#[cfg(feature = "webtransport")]
+pub(crate) mod webtransport;
 #[cfg(feature = "ws")]
 mod ws;
 

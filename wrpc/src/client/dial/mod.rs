@@ -37,10 +37,14 @@ pub(super) use wire::{Duplex, Exchange, Form, MAX_EXCHANGES};
 #[cfg(feature = "client")]
 pub use ws::WebSocket;
 
-#[cfg(feature = "webrtc")]
-pub use crate::transport::webrtc::dial::WebRtc;
 #[cfg(feature = "http")]
 pub use crate::transport::broker::Broker;
+#[cfg(all(feature = "client", feature = "sse"))]
+pub use crate::transport::sse::dial::Sse;
+#[cfg(feature = "webrtc")]
+pub use crate::transport::webrtc::dial::WebRtc;
+#[cfg(all(feature = "client", feature = "webtransport"))]
+pub use crate::transport::webtransport::dial::WebTransport;
 use crate::{Error, Result};
 
 /// Opens wires to one server over one transport.

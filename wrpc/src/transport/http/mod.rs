@@ -38,6 +38,8 @@ pub(crate) struct Settings {
     pub(crate) write_timeout: Duration,
     #[cfg(feature = "ws")]
     pub(crate) ping_interval: Duration,
+    #[cfg(feature = "sse")]
+    pub(crate) sse: super::sse::Settings,
 }
 
 impl Default for Settings {
@@ -50,6 +52,8 @@ impl Default for Settings {
             write_timeout: Duration::from_secs(30),
             #[cfg(feature = "ws")]
             ping_interval: Duration::from_secs(30),
+            #[cfg(feature = "sse")]
+            sse: Default::default(),
         }
     }
 }
@@ -61,6 +65,8 @@ pub(crate) struct Endpoint {
     /// Where a connection that outlives its request runs.
     pub(crate) tasks: Tasks,
     pub(crate) readiness_path: String,
+    #[cfg(feature = "sse")]
+    pub(crate) channels: super::sse::Channels,
     unready: CancellationToken,
     cors: Cors,
 }
@@ -69,7 +75,16 @@ impl Endpoint {
     pub(crate) fn new(router: Router, settings: Settings, tasks: Tasks, unready: CancellationToken) -> Self {
         let readiness_path = settings.readiness_path.clone();
         let readiness_path = readiness_path.unwrap_or_else(|| format!("{}/system/ready", settings.base_path));
-        Self { router, settings, tasks, readiness_path, unready, cors: Cors::new() }
+        Self {
+            #[cfg(feature = "sse")]
+            channels: super::sse::Channels::new(settings.sse),
+            router,
+            settings,
+            tasks,
+            readiness_path,
+            unready,
+            cors: Cors::new(),
+        }
     }
 
     /// Whether this request is the API's, where an application's own routes stand beside it.
@@ -77,6 +92,8 @@ impl Endpoint {
     /// All that is under the base path is. At the root, that would leave nothing, so there only what it knows is.
     pub(crate) fn claims(&self, head: &Parts) -> bool {
         let knows = |path| match path {
+            #[cfg(feature = "sse")]
+            _ if super::sse::claims(head, path) => true,
             "/" => !matches!(head.method, Method::GET | Method::HEAD) || head.headers.contains_key(header::UPGRADE),
             _ => !self.look_up(head, path).is_unknown(),
         };
@@ -124,6 +141,10 @@ impl Endpoint {
             _ if head.uri.path() == self.readiness_path => return self.readiness(),
             #[cfg(feature = "ws")]
             Some("/") if super::ws::is_handshake(&head) => return Box::pin(super::ws::open(self, visitor, head)).await,
+            #[cfg(feature = "sse")]
+            Some(path) if super::sse::claims(&head, path) => {
+                return Box::pin(super::sse::answer(self, visitor, head, upload)).await;
+            }
             Some(path) => self.look_up(&head, path),
             None => Wanted::unknown_route(),
         };

@@ -1,0 +1,199 @@
+//! Where a channel's packets meet whichever event stream is attached to it.
+
+use std::{
+    convert::Infallible,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Waker},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::Stream;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::backlog::{Backlog, Gap};
+use crate::{Clock, Result, transport::Close};
+
+/// How long a channel waits for a stream to be attached again.
+const GRACE: Duration = Duration::from_secs(30);
+const KEEP_ALIVE: Duration = Duration::from_secs(15);
+/// How many keep-alives may fall due while a stream takes nothing.
+const MOST_MISSED: u8 = 3;
+/// A large frame goes out in pieces of this size, so that a slow reader is seen to make progress.
+const PIECE: usize = 128 << 10;
+
+pub(super) struct Outlet {
+    channel: Arc<str>,
+    clock: Clock,
+    state: Mutex<State>,
+    /// Told when `State::due` or `State::abandoned` changes.
+    changed: Notify,
+}
+
+#[derive(Default)]
+struct State {
+    backlog: Backlog,
+    /// The number of the attached stream.
+    attached: Option<u64>,
+    attachments: u64,
+    /// The time of the next keep-alive, or with no stream, the end of the grace.
+    due: Duration,
+    missed: u8,
+    /// The client has no more use for the channel.
+    abandoned: bool,
+    /// Nothing more will be written.
+    ended: bool,
+    reader: Option<Waker>,
+    writer: Option<Waker>,
+}
+
+impl Outlet {
+    /// An outlet, and its first stream.
+    pub(super) fn new(channel: Arc<str>, clock: Clock) -> (Arc<Self>, Events) {
+        let outlet = Arc::new(Self { channel, clock, state: Mutex::default(), changed: Notify::new() });
+        let events = outlet.attach(&mut outlet.state.lock(), None);
+        (outlet, events)
+    }
+
+    /// A stream of the frames after `last`, which ends any other. If some are lost it says so, and the channel closes:
+    /// a client that went on would take the later values of its subscriptions for the next ones.
+    pub(super) fn reattach(self: &Arc<Self>, last: Option<u64>) -> Result<Events> {
+        let mut state = self.state.lock();
+        if state.abandoned || state.ended {
+            return Err(super::unknown_channel());
+        }
+        let gap = state.backlog.rewind(last)?;
+        Ok(self.attach(&mut state, gap))
+    }
+
+    fn attach(self: &Arc<Self>, state: &mut State, gap: Option<Gap>) -> Events {
+        let mut text = format!("retry: 2000\n\nevent: ready\ndata: {{\"channel\":\"{}\"}}\n\n", self.channel);
+        if let Some(Gap { oldest }) = gap {
+            text += &format!("event: gap\ndata: {{\"oldest\":{oldest}}}\n\n");
+            state.abandoned = true;
+        }
+        state.attachments += 1;
+        state.attached = gap.is_none().then_some(state.attachments);
+        (state.due, state.missed) = (self.clock.now() + KEEP_ALIVE, 0);
+        wake(&mut state.reader);
+        self.changed.notify_one();
+        Events { outlet: Arc::clone(self), number: state.attachments, opening: text.into(), unsent: Bytes::new() }
+    }
+
+    /// Takes all of `packets` once there is room.
+    pub(super) fn poll_write(&self, task: &Context<'_>, packets: &mut Vec<Bytes>) -> Poll<()> {
+        let mut state = self.state.lock();
+        if state.backlog.is_full() {
+            state.writer = Some(task.waker().clone());
+            return Poll::Pending;
+        }
+        packets.drain(..).for_each(|packet| state.backlog.push(packet));
+        wake(&mut state.reader);
+        Poll::Ready(())
+    }
+
+    /// Ends the stream after these packets.
+    pub(super) fn end(&self, packets: impl IntoIterator<Item = Bytes>) {
+        let mut state = self.state.lock();
+        packets.into_iter().for_each(|packet| state.backlog.push(packet));
+        state.ended = true;
+        wake(&mut state.reader);
+    }
+
+    pub(super) fn abandon(&self) {
+        self.state.lock().abandoned = true;
+        self.changed.notify_one();
+    }
+
+    pub(super) fn is_attached(&self) -> bool {
+        self.state.lock().attached.is_some()
+    }
+
+    /// Whether the channel is over, though its task may not have noticed yet.
+    pub(super) fn is_over(&self) -> bool {
+        self.state.lock().is_over(&self.clock)
+    }
+
+    /// Keeps the stream alive until the channel has no reader left, and tells why it has none.
+    pub(super) async fn deserted(&self) -> Close {
+        loop {
+            let due = {
+                let mut state = self.state.lock();
+                if state.is_over(&self.clock) {
+                    return Close::Gone;
+                } else if state.attached.is_some() && self.clock.now() >= state.due {
+                    if state.missed == MOST_MISSED {
+                        return Close::SlowReader;
+                    }
+                    (state.due, state.missed) = (self.clock.now() + KEEP_ALIVE, state.missed + 1);
+                    wake(&mut state.reader);
+                }
+                state.due
+            };
+            tokio::select! {
+                () = self.clock.sleep_until(due) => {}
+                () = self.changed.notified() => {}
+            }
+        }
+    }
+}
+
+impl State {
+    fn is_over(&self, clock: &Clock) -> bool {
+        self.abandoned || self.ended || (self.attached.is_none() && clock.now() >= self.due)
+    }
+}
+
+fn wake(waiting: &mut Option<Waker>) {
+    waiting.take().into_iter().for_each(Waker::wake);
+}
+
+/// The body of one event stream. Dropping it starts the channel's grace.
+pub(super) struct Events {
+    outlet: Arc<Outlet>,
+    number: u64,
+    opening: Bytes,
+    unsent: Bytes,
+}
+
+impl Stream for Events {
+    type Item = Result<Bytes, Infallible>;
+
+    fn poll_next(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let Self { outlet, number, opening, unsent } = self.get_mut();
+        if !opening.is_empty() {
+            return Poll::Ready(Some(Ok(std::mem::take(opening))));
+        }
+        let mut state = outlet.state.lock();
+        if state.attached != Some(*number) {
+            return Poll::Ready(None);
+        }
+        if unsent.is_empty() {
+            *unsent = state.backlog.take().into();
+            wake(&mut state.writer);
+        }
+        let keep_alive = std::mem::take(&mut state.missed) > 0;
+        if !unsent.is_empty() {
+            Poll::Ready(Some(Ok(unsent.split_to(unsent.len().min(PIECE)))))
+        } else if state.ended {
+            Poll::Ready(None)
+        } else if keep_alive {
+            Poll::Ready(Some(Ok(Bytes::from_static(b": keep-alive\n\n"))))
+        } else {
+            state.reader = Some(task.waker().clone());
+            Poll::Pending
+        }
+    }
+}
+
+impl Drop for Events {
+    fn drop(&mut self) {
+        let mut state = self.outlet.state.lock();
+        if state.attached == Some(self.number) {
+            (state.attached, state.reader, state.due) = (None, None, self.outlet.clock.now() + GRACE);
+            self.outlet.changed.notify_one();
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! A session's control stream and datagrams as one wire, for both ends.
+
+use std::{
+    io,
+    pin::{Pin, pin},
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures_util::{
+    FutureExt, Sink, SinkExt, Stream, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
+use tokio::time::timeout;
+use wtransport::quinn::{Connection, RecvStream, SendStream, StoppedError, VarInt};
+
+use super::{
+    framing::{self, Decoder, Kind},
+    session::Session,
+};
+use crate::{
+    Clock, Error,
+    transport::{Close, Frame, Packet, farewell},
+};
+
+/// The largest packet that goes as a datagram. Browsers take about 1200 bytes, with all headers.
+const MAX_DATAGRAM: usize = 1150;
+/// How many bytes are gathered before they are written.
+const GATHERED: usize = 64 << 10;
+/// From this size on, a packet is handed over as it is instead of being copied.
+const LARGE: usize = 4 << 10;
+/// How long the last packets get to arrive.
+const DELIVERY: Duration = Duration::from_secs(2);
+/// How long a page then gets to read them: a browser discards what is unread when the session closes.
+const READING: Duration = Duration::from_millis(250);
+
+pub(super) struct Pipe {
+    session: Session,
+    send: SendStream,
+    recv: RecvStream,
+    decoder: Decoder,
+    datagrams: BoxStream<'static, Bytes>,
+    /// The stream and the datagrams take turns, so that a flood of one cannot starve the other.
+    datagram_is_next: bool,
+    /// What goes out after `unwritten`.
+    gathered: Vec<u8>,
+    /// The size of the last gathering, as a guess at the next.
+    usual_size: usize,
+    unwritten: Vec<Bytes>,
+    unflushed_bytes: usize,
+    delivered: Option<BoxFuture<'static, Result<Option<VarInt>, StoppedError>>>,
+    reading: Patience,
+    writing: Patience,
+}
+
+impl Pipe {
+    /// `patience` is how long the peer may pause in the middle of a message, or read nothing of what waits for it.
+    pub(super) fn new(session: Session, stream: (SendStream, RecvStream), most: usize, patience: Patience) -> Self {
+        let next_datagram = async |quic: Connection| Some((quic.read_datagram().await.ok()?, quic));
+        Self {
+            datagrams: stream::unfold(session.quic().clone(), next_datagram).fuse().boxed(),
+            session,
+            send: stream.0,
+            recv: stream.1,
+            decoder: Decoder::new(most),
+            datagram_is_next: false,
+            gathered: Vec::new(),
+            usual_size: 0,
+            unwritten: Vec::new(),
+            unflushed_bytes: 0,
+            delivered: None,
+            reading: Patience::new(patience.clock.clone(), patience.length),
+            writing: patience,
+        }
+    }
+
+    /// Tells the peer why in a last packet, and closes the session.
+    pub(super) async fn close_for(mut self, close: &Close) {
+        // On this transport, too great a length is an error of framing.
+        let close = if *close == Close::TooLarge { &Close::Protocol } else { close };
+        let delivery = async {
+            if let Some(packet) = farewell::packet(close) {
+                self.feed(packet).await?;
+            }
+            self.close().await
+        };
+        if let Ok(Ok(())) = timeout(DELIVERY, delivery).await {
+            let _ = timeout(READING, std::future::poll_fn(|task| self.session.poll_ended(task))).await;
+        }
+        self.session.close(close.code(), close.reason()).await;
+    }
+
+    fn poll_datagram(&mut self, task: &mut Context<'_>) -> Option<Frame<Bytes>> {
+        let Poll::Ready(Some(datagram)) = self.datagrams.poll_next_unpin(task) else { return None };
+        self.datagram_is_next = false;
+        let payload =
+            self.session.open_datagram(&datagram).filter(|payload| payload.starts_with(&[Kind::Packet as u8]));
+        // An unreadable one is passed on empty, to be charged like any other nonsense.
+        Some(Frame::Datagram(payload.map(|payload| payload.slice(1..)).unwrap_or_default()))
+    }
+
+    /// Why the peer is given up on while its stream has nothing to read, if it is.
+    fn poll_lost(&mut self, task: &mut Context<'_>) -> Poll<Close> {
+        if self.session.poll_ended(task).is_ready() {
+            return Poll::Ready(Close::Gone);
+        } else if !self.decoder.is_mid_message() {
+            return Poll::Pending;
+        }
+        self.reading.poll_exhausted(task).map(|()| Close::Protocol)
+    }
+
+    fn seal(&mut self) {
+        if !self.gathered.is_empty() {
+            self.usual_size = self.gathered.len();
+            self.unwritten.push(std::mem::take(&mut self.gathered).into());
+        }
+    }
+}
+
+impl Stream for Pipe {
+    type Item = Frame<Bytes>;
+
+    fn poll_next(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        let pipe = self.get_mut();
+        let frame = loop {
+            match pipe.decoder.next() {
+                Ok(Some((Kind::Packet, packet))) => break Frame::Message(packet),
+                Ok(Some((Kind::Chunk, _))) => {
+                    break Frame::Refused(Error::refusal(501, "not_implemented", "Binary chunks are not supported"));
+                }
+                Ok(Some((Kind::Capabilities, _))) => {
+                    // Ignored, but a flood of them must let other tasks run.
+                    task.waker().wake_by_ref();
+                    return Poll::Pending;
+                }
+                Ok(None) => {}
+                Err(close) => break Frame::Closed(close),
+            }
+            if std::mem::take(&mut pipe.datagram_is_next)
+                && let Some(datagram) = pipe.poll_datagram(task)
+            {
+                break datagram;
+            }
+            let read = pin!(pipe.recv.read_chunk(usize::MAX, true)).poll(task);
+            match read {
+                Poll::Ready(Ok(Some(chunk))) => pipe.decoder.feed(chunk.bytes),
+                Poll::Ready(Ok(None)) if pipe.decoder.is_mid_message() => break Frame::Closed(Close::Protocol),
+                Poll::Ready(_) => break Frame::Closed(Close::Gone),
+                Poll::Pending => match pipe.poll_datagram(task) {
+                    Some(datagram) => break datagram,
+                    None => break Frame::Closed(ready!(pipe.poll_lost(task))),
+                },
+            }
+            pipe.reading.restore();
+            pipe.datagram_is_next = true;
+        };
+        Poll::Ready(Some(frame))
+    }
+}
+
+impl Sink<Packet> for Pipe {
+    type Error = io::Error;
+
+    fn poll_ready(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        if self.unflushed_bytes < GATHERED { Poll::Ready(Ok(())) } else { self.poll_flush(task) }
+    }
+
+    fn start_send(self: Pin<&mut Self>, packet: Packet) -> io::Result<()> {
+        let (pipe, text) = (self.get_mut(), packet.as_bytes());
+        if packet.is_lossy() && text.len() <= MAX_DATAGRAM && pipe.session.send_datagram([&[Kind::Packet as u8], text])
+        {
+            return Ok(());
+        }
+        let header = framing::header(text.len()).ok_or_else(|| io::Error::other("a packet is larger than 4 GiB"))?;
+        pipe.unflushed_bytes += header.len() + text.len();
+        if pipe.gathered.is_empty() {
+            pipe.gathered.reserve(pipe.usual_size);
+        }
+        pipe.gathered.extend_from_slice(&header);
+        if text.len() < LARGE {
+            pipe.gathered.extend_from_slice(text);
+        } else {
+            pipe.seal();
+            pipe.unwritten.push(packet.into_bytes());
+        }
+        Ok(())
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let pipe = self.get_mut();
+        pipe.seal();
+        while !pipe.unwritten.is_empty() {
+            let Poll::Ready(written) = pin!(pipe.send.write_chunks(&mut pipe.unwritten)).poll(task) else {
+                ready!(pipe.writing.poll_exhausted(task));
+                return Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the peer stopped reading")));
+            };
+            pipe.unwritten.drain(..written?.chunks);
+            pipe.writing.restore();
+        }
+        pipe.unflushed_bytes = 0;
+        Poll::Ready(Ok(()))
+    }
+
+    /// Ends the stream, and waits until the peer has all of it. Closing the connection sooner would lose the rest.
+    fn poll_close(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(self.as_mut().poll_flush(task))?;
+        let Self { send, delivered, .. } = self.get_mut();
+        let finish = || {
+            // It fails only on a stream that has ended already.
+            let _ = send.finish();
+            send.stopped().boxed()
+        };
+        let stopped = ready!(delivered.get_or_insert_with(finish).poll_unpin(task));
+        *delivered = None;
+        Poll::Ready(Ok(stopped.map(drop)?))
+    }
+}
+
+/// A deadline that runs only while there is no progress.
+pub(super) struct Patience {
+    clock: Clock,
+    length: Duration,
+    running: Option<BoxFuture<'static, ()>>,
+    exhausted: bool,
+}
+
+impl Patience {
+    pub(super) fn new(clock: Clock, length: Duration) -> Self {
+        Self { clock, length, running: None, exhausted: false }
+    }
+
+    fn poll_exhausted(&mut self, task: &mut Context<'_>) -> Poll<()> {
+        if !self.exhausted {
+            let running = self.running.get_or_insert_with(|| {
+                let (clock, deadline) = (self.clock.clone(), self.clock.now().saturating_add(self.length));
+                Box::pin(async move { clock.sleep_until(deadline).await })
+            });
+            ready!(running.poll_unpin(task));
+            self.exhausted = true;
+        }
+        Poll::Ready(())
+    }
+
+    fn restore(&mut self) {
+        (self.running, self.exhausted) = (None, false);
+    }
+}
