@@ -17,7 +17,7 @@ use super::{
 use crate::{
     Caller, Connection, Error, Result, Router,
     protocol::{Close, Id, Packet, encode},
-    transport::{Link, join},
+    transport::{Link, farewell, join},
 };
 
 /// How long a peer has from its first signal to open channels.
@@ -150,7 +150,7 @@ async fn serve(router: &Router, channel: Channel, link: Option<Link>) {
         let last_word = match link {
             Ok(link) => {
                 let incoming = pin!(channel.incoming(router.bounds().message_bytes, router.clock().clone()));
-                farewell(&link.run(&mut join(incoming, &mut outgoing)).await)
+                farewell::packet(&link.run(&mut join(incoming, &mut outgoing)).await)
             }
             Err(refusal) => Some(Packet::new(encode::bare_callback(&Id::none(), Some(&refusal)))),
         };
@@ -159,11 +159,4 @@ async fn serve(router: &Router, channel: Channel, link: Option<Link>) {
         }
     }
     channel.close().await;
-}
-
-/// A data channel closes without a code, so the code goes in a packet.
-fn farewell(close: &Close) -> Option<Packet> {
-    let details = serde_json::json!({ "reason": "closed", "closeCode": close.code() });
-    let error = Error::new(503, close.reason().to_owned()).with_details(details).expose();
-    (*close != Close::Gone).then(|| Packet::new(encode::bare_callback(&Id::none(), Some(&error))))
 }

@@ -120,7 +120,8 @@ impl Session {
         let parting = async {
             self.send.write_all(last).await?;
             self.send.finish()?;
-            std::future::poll_fn(|task| self.poll_ended(task)).await;
+            // Chromium reports a lost connection, and no code, unless it is the one to hang up.
+            self.http.quic.closed().await;
             io::Result::Ok(())
         };
         let _ = timeout(PARTING, parting).await;
