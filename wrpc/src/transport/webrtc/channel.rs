@@ -18,8 +18,6 @@ use crate::{
 
 /// How long the rest of a message may take after its first fragment.
 const REASSEMBLY: Duration = Duration::from_secs(60);
-/// What stands in for a binary chunk, so that the pipeline refuses it as it does on any transport.
-const STREAM_PACKET: &[u8] = br#"{"type":"stream"}"#;
 
 /// The connection closes once this, its stream and its sink are all dropped.
 #[derive(Clone)]
@@ -39,7 +37,7 @@ impl Channel {
             let (channel, clock) = open?;
             Some(match channel.message(most_bytes, &clock).await {
                 Ok(Whole::Packet(packet)) => (Frame::Message(packet), Some((channel, clock))),
-                Ok(Whole::Chunk) => (Frame::Message(Bytes::from_static(STREAM_PACKET)), Some((channel, clock))),
+                Ok(Whole::Chunk) => (Frame::Refused(chunk()), Some((channel, clock))),
                 Err(close) => (Frame::Closed(close), None),
             })
         })
@@ -99,4 +97,8 @@ impl Channel {
             peer.close().await;
         }
     }
+}
+
+fn chunk() -> Error {
+    Error::refusal(501, "not_implemented", "Binary chunks are not supported")
 }
