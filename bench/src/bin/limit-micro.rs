@@ -49,14 +49,18 @@ fn address(number: u32) -> IpAddr {
 }
 
 fn time() {
-    println!("{:<10}{:>10}{:>12}{:>12}", "calls", "keys", "wrpc ns", "governor ns");
+    println!("{:<10}{:>10}{:>12}{:>14}{:>14}", "calls", "keys", "wrpc ns", "governor ns", "as dyn Store");
     for (calls, limit) in [("allowed", 1_000_000_000), ("refused", 5)] {
         for keys in [1, 10_000, 1_000_000] {
-            let (store, clock) = (MemoryStore::with_capacity(ROOM_FOR_A_MILLION), Clock::system());
-            let (space, rule) = black_box((Keyspace::new("bench"), Rule::new(limit, MINUTE)));
+            let [store, other] = [(); 2].map(|()| MemoryStore::with_capacity(ROOM_FOR_A_MILLION));
+            let (space, rule, clock) = black_box((Keyspace::new("bench"), Rule::new(limit, MINUTE), Clock::system()));
+            let charge = |address| Charge::new(space.key(&[Part::Address(address)]), rule);
             let mut ours = batches(keys, |address| {
-                let charge = Charge::new(space.key(&[Part::Address(address)]), rule);
-                black_box(&store.charge_one(&charge, clock.glance()));
+                black_box(&store.charge_one(&charge(address), clock.glance()));
+            });
+            let other: &dyn Store = black_box(&other);
+            let mut by_trait = batches(keys, |address| {
+                black_box(&other.charge(&[charge(address)], clock.glance()).try_now());
             });
             let governor = RateLimiter::keyed(Quota::per_minute(NonZeroU32::new(limit).expect("limits are above 0")));
             let mut theirs = batches(keys, |address| {
@@ -64,9 +68,9 @@ fn time() {
             });
 
             // Interleaved, and the best of many, since other work on the machine only ever adds time.
-            let best = (0..ROUNDS).map(|_| (ours(), theirs())).reduce(|a, b| (a.0.min(b.0), a.1.min(b.1)));
-            let (ours, theirs) = best.unwrap_or_default();
-            println!("{calls:<10}{keys:>10}{ours:>12.1}{theirs:>12.1}");
+            let [ours, theirs, by_trait] = (0..ROUNDS)
+                .fold([f64::MAX; 3], |best, _| [best[0].min(ours()), best[1].min(theirs()), best[2].min(by_trait())]);
+            println!("{calls:<10}{keys:>10}{ours:>12.1}{theirs:>14.1}{by_trait:>14.1}");
         }
     }
 }
@@ -128,20 +132,20 @@ async fn redis(url: &str) -> Result<(), StoreError> {
     let store = RedisStore::builder(url).namespace("limit-micro").connect().await?;
     let (clock, rule) = (Clock::system(), Rule::new(1_000_000_000, MINUTE));
     let space = Keyspace::new("bench");
-    println!("{:>10}{:>10}{:>14}", "in flight", "keys", "calls a second");
+    println!("{:>10}{:>10}{:>16}", "in flight", "keys", "calls a second");
     for (in_flight, keys) in [(1, 1), (64, 1), (64, 10_000), (512, 1), (512, 10_000)] {
         let started = Instant::now();
         let caller = async |first: u32| {
             let mut calls = 0;
             while started.elapsed() < Duration::from_secs(2) {
                 let key = space.key(&[Part::Address(address((first + calls * in_flight) % keys))]);
-                store.charge(&[Charge::new(key, rule)], clock.now()).await?;
+                store.charge(&[Charge::new(key, rule)], clock.glance()).await?;
                 calls += 1;
             }
             Ok::<_, StoreError>(calls)
         };
         let calls: u32 = try_join_all((0..in_flight).map(caller)).await?.into_iter().sum();
-        println!("{in_flight:>10}{keys:>10}{:>14.0}", f64::from(calls) / started.elapsed().as_secs_f64());
+        println!("{in_flight:>10}{keys:>10}{:>16.0}", f64::from(calls) / started.elapsed().as_secs_f64());
     }
     if store.failures() > 0 { Err(StoreError::new("some calls were decided without Redis")) } else { Ok(()) }
 }

@@ -40,6 +40,11 @@ impl Log {
         if self.first_until > now {
             return (self.total, self.first_until - now);
         }
+        self.usage_by_walking(now)
+    }
+
+    #[inline(never)]
+    fn usage_by_walking(&self, now: Micros) -> (u32, Micros) {
         self.live(now).fold((0, 0), |(used, _), each| (used + each.amount, each.until - now))
     }
 
@@ -49,15 +54,18 @@ impl Log {
         match self.total.saturating_sub(room) {
             0 => 0,
             1 => self.first_until.saturating_sub(now),
-            _ => {
-                let mut kept = 0;
-                let in_the_way = self.live(now).find(|each| {
-                    kept += each.amount;
-                    kept > room
-                });
-                in_the_way.map_or(0, |each| each.until - now)
-            }
+            _ => self.wait_by_walking(room, now),
         }
+    }
+
+    #[inline(never)]
+    fn wait_by_walking(&self, room: u32, now: Micros) -> Micros {
+        let mut kept = 0;
+        let in_the_way = self.live(now).find(|each| {
+            kept += each.amount;
+            kept > room
+        });
+        in_the_way.map_or(0, |each| each.until - now)
     }
 
     /// Counts `amount` until `until`. Uses that end within one multiple of `grain` become one, which ends with the later.
@@ -66,21 +74,40 @@ impl Log {
         if self.last_until <= now {
             *self =
                 Self { first_until: until, last_until: until, last_amount: amount, total: amount, ..Self::default() };
-        } else if self.first_until > now
-            && (until - until % grain..=until).contains(&self.last_until)
-            && let Some(total) = self.total.checked_add(amount)
-        {
-            if self.first_until == self.last_until {
-                self.first_until = until;
-            }
-            self.last_until = until;
-            self.last_amount += amount;
-            self.total = total;
-        } else {
-            self.insert(until, amount, grain, now);
+            return;
         }
+        let at_the_end = self.first_until > now && until >= self.last_until;
+        let Some(total) = self.total.checked_add(amount).filter(|_| at_the_end) else {
+            return self.insert(until, amount, grain, now);
+        };
+        let alone = self.first_until == self.last_until;
+        if self.last_until >= until - until % grain {
+            self.first_until = if alone { until } else { self.first_until };
+            self.last_amount += amount;
+        } else if alone || self.move_last_to_middle() {
+            self.last_amount = amount;
+        } else {
+            return self.insert(until, amount, grain, now);
+        }
+        (self.last_until, self.total) = (until, total);
     }
 
+    /// Makes way for a new last use, if there is room for one.
+    #[inline(never)]
+    fn move_last_to_middle(&mut self) -> bool {
+        let varints = self.middle.iter().filter(|&&byte| byte < 0x80).count();
+        let has_room = varints / 2 + 2 < MOST_USES;
+        if has_room {
+            let mut last = SmallVec::new();
+            write_varint(&mut last, self.last_until - self.first_until);
+            write_varint(&mut last, self.last_amount.into());
+            self.middle = [&last[..], &self.middle].concat().into();
+        }
+        has_room
+    }
+
+    /// The general case of [`add`](Self::add).
+    #[inline(never)]
     fn insert(&mut self, until: Micros, amount: u32, grain: Micros, now: Micros) {
         let mut uses: Uses = self.live(now).collect();
         let amount = amount.min(u32::MAX - uses.iter().map(|each| each.amount).sum::<u32>());

@@ -7,10 +7,32 @@ mod strikes;
 use self::{bucket::Bucket, log::Log};
 pub(super) use strikes::Strikes;
 
-use super::{Algorithm, Outcome, Rule, Verdict, rule::Micros};
+use super::{Algorithm, Outcome, Receipt, Rule, Verdict, rule::Micros, store::Stamp};
 
 /// The highest limit for which the sliding window keeps each call's own time.
 const EXACT: u32 = 10;
+
+/// A [`Verdict`] in the making, small enough to stay in registers.
+#[derive(Clone, Copy)]
+pub(super) struct Ruling {
+    outcome: Outcome,
+    remaining: u32,
+    wait: Micros,
+    pub(super) stamp: Stamp,
+}
+
+impl Ruling {
+    #[inline]
+    pub(super) fn new(outcome: Outcome, remaining: u32, wait: Micros) -> Self {
+        Self { outcome, remaining, wait, stamp: Stamp::NONE }
+    }
+
+    #[inline]
+    pub(super) fn verdict(self, rule: &Rule) -> Verdict {
+        let receipt = (self.stamp != Stamp::NONE).then_some(Receipt { stamp: self.stamp, local: Stamp::NONE });
+        Verdict { receipt, ..Verdict::new(self.outcome, rule, self.remaining, self.wait) }
+    }
+}
 
 /// What one key has used.
 #[derive(Clone, Debug)]
@@ -39,14 +61,14 @@ impl Counter {
         }
     }
 
-    /// The verdict for a call that passes: what is left, and when more comes back.
+    /// The ruling for a call that passes: what is left, and when more comes back.
     #[inline]
-    pub(super) fn allowed(&self, rule: &Rule, now: Micros) -> Verdict {
+    pub(super) fn allowed(&self, rule: &Rule, now: Micros) -> Ruling {
         let (used, wait) = match self {
             Self::Log(log) => log.usage(now),
             Self::Bucket(bucket) => bucket.usage(now),
         };
-        Verdict::new(Outcome::Allowed, rule, rule.capacity().saturating_sub(used), wait)
+        Ruling::new(Outcome::Allowed, rule.capacity().saturating_sub(used), wait)
     }
 
     /// Counts `cost`, whether or not it fits, and gives the mark by which to [give it back](Self::give_back).

@@ -1,7 +1,7 @@
 //! Refusals that are held against a key: penalties and bans.
 
-use super::Counter;
-use crate::limit::{Outcome, Penalty, Rule, Verdict, rule::Micros};
+use super::{Counter, Ruling};
+use crate::limit::{Outcome, Penalty, Rule, rule::Micros};
 
 const LONGEST_BACKOFF: Micros = 24 * 60 * 60 * 1_000_000;
 
@@ -21,7 +21,7 @@ impl Strikes {
         cost: u32,
         attempt: bool,
         now: Micros,
-    ) -> Option<Verdict> {
+    ) -> Option<Ruling> {
         if self.until <= now {
             *self = Self::default();
         }
@@ -35,7 +35,7 @@ impl Strikes {
         }
         let outcome = if self.bans(rule) { Outcome::Banned } else { Outcome::Refused };
         let wait = if self.blocks(rule) { wait.max(self.until - now) } else { wait };
-        Some(Verdict::new(outcome, rule, 0, wait))
+        Some(Ruling::new(outcome, 0, wait))
     }
 
     fn strike(&mut self, counter: &Counter, rule: &Rule, wait: Micros, now: Micros) {

@@ -98,7 +98,9 @@ impl MemoryStore {
         let mut locked: SmallVec<[MutexGuard<'_, Shard>; 4]> =
             order.iter().map(|&index| self.0.shards[index].0.lock()).collect();
         let mut apply = |slot: &Slot, charge: &Charge, action| {
-            locked[order.partition_point(|&index| index < self.shard_of(slot))].apply(slot, charge, action, now)
+            locked[order.partition_point(|&index| index < self.shard_of(slot))]
+                .apply(slot, charge, action, now)
+                .verdict(&charge.rule)
         };
 
         let mut verdicts = Verdicts::new();
@@ -143,7 +145,8 @@ impl MemoryStore {
         let now = micros(now);
         self.sweep_if_due(now);
         let slot = self.slot(charge);
-        self.lock(&slot).apply(&slot, charge, action, now)
+        let ruling = self.lock(&slot).apply(&slot, charge, action, now);
+        ruling.verdict(&charge.rule)
     }
 
     #[inline]

@@ -5,8 +5,8 @@ use hashbrown::HashTable;
 
 use super::hash;
 use crate::limit::{
-    Charge, Outcome, Receipt, Rule, Verdict,
-    algorithm::{Counter, Strikes},
+    Charge, Outcome, Rule,
+    algorithm::{Counter, Ruling, Strikes},
     rule::Micros,
     store::Stamp,
 };
@@ -92,7 +92,7 @@ impl Shard {
     }
 
     #[inline]
-    pub(super) fn apply(&mut self, slot: &Slot, charge: &Charge, action: Action, now: Micros) -> Verdict {
+    pub(super) fn apply(&mut self, slot: &Slot, charge: &Charge, action: Action, now: Micros) -> Ruling {
         let now = self.advance(now);
         let Some(Entry { tally, .. }) = self.entries.find_mut(slot.hash, |entry| entry.id == slot.id) else {
             return self.apply_to_new(slot, charge, action, now);
@@ -114,7 +114,7 @@ impl Shard {
     /// A key with no place is judged by its overflow bucket, and takes a copy of it along when it gets a place: it may
     /// be the one that filled it. Or it may not, so such a refusal is not held against it.
     #[inline(never)]
-    fn apply_to_new(&mut self, slot: &Slot, charge: &Charge, action: Action, now: Micros) -> Verdict {
+    fn apply_to_new(&mut self, slot: &Slot, charge: &Charge, action: Action, now: Micros) -> Ruling {
         let rule = &charge.rule;
         let counter = self.overflow(slot).map_or_else(|| Counter::new(rule), |shared| shared.counter.clone());
         let has_room = action != Action::Peek && self.make_room(slot, now);
@@ -128,21 +128,21 @@ impl Shard {
         }
 
         let share = self.policies.entry(slot.policy()).or_default();
-        let verdict;
+        let ruling;
         if has_room {
             share.keys += 1;
             self.generations += 1;
             let mut tally = Tally { counter, generation: self.generations };
-            verdict = tally.take(charge, rule, &mut self.generations, now);
+            ruling = tally.take(charge, rule, &mut self.generations, now);
             self.first_expiry = self.first_expiry.min(tally.counter.clear_at());
             self.entries.insert_unique(slot.hash, Entry { id: slot.id, tally }, |entry| hash(&self.hasher, entry.id));
         } else {
             share.overflow.resize_with(OVERFLOW, || Tally { counter: Counter::new(rule), generation: 0 });
             let shared = &mut share.overflow[slot.bucket()];
-            verdict = shared.take(charge, &counter.shared_rule(rule, now), &mut self.generations, now);
+            ruling = shared.take(charge, &counter.shared_rule(rule, now), &mut self.generations, now);
             self.first_expiry = self.first_expiry.min(shared.counter.clear_at());
         }
-        verdict
+        ruling
     }
 
     pub(super) fn give_back(&mut self, slot: &Slot, charge: &Charge, stamp: Stamp, now: Micros) {
@@ -238,13 +238,15 @@ impl Shard {
 impl Tally {
     /// Counts `charge` at the rate of `counted_by`.
     #[inline]
-    fn take(&mut self, charge: &Charge, counted_by: &Rule, generations: &mut u64, now: Micros) -> Verdict {
+    fn take(&mut self, charge: &Charge, counted_by: &Rule, generations: &mut u64, now: Micros) -> Ruling {
         if self.counter.clear_at() <= now {
             *generations += 1;
             self.generation = *generations;
         }
         let mark = self.counter.add(counted_by, charge.cost, now);
-        Verdict { receipt: Some(Receipt::new(self.generation, mark)), ..self.counter.allowed(&charge.rule, now) }
+        let mut ruling = self.counter.allowed(&charge.rule, now);
+        ruling.stamp = Stamp { generation: self.generation, mark };
+        ruling
     }
 }
 
@@ -268,11 +270,12 @@ fn takes(charge: &Charge, action: Action) -> bool {
 }
 
 #[inline]
-fn judge(counter: &Counter, charge: &Charge, now: Micros) -> Option<Verdict> {
+fn judge(counter: &Counter, charge: &Charge, now: Micros) -> Option<Ruling> {
     let wait = counter.wait(&charge.rule, charge.cost, now);
-    (wait > 0).then(|| Verdict::new(Outcome::Refused, &charge.rule, 0, wait))
+    (wait > 0).then(|| Ruling::new(Outcome::Refused, 0, wait))
 }
 
+#[inline(never)]
 fn judge_with_strikes(
     all: &mut HashMap<u128, Strikes>,
     slot: &Slot,
@@ -280,7 +283,7 @@ fn judge_with_strikes(
     charge: &Charge,
     action: Action,
     now: Micros,
-) -> Option<Verdict> {
+) -> Option<Ruling> {
     let mut strikes = all.get(&slot.id).copied().unwrap_or_default();
     let refusal = strikes.judge(counter, &charge.rule, charge.cost, action != Action::Peek, now)?;
     if strikes.until > now {
