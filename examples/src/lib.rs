@@ -31,6 +31,7 @@ mod manual {
     pages! {
         hosting "docs/hosting.md"
         http "docs/http.md"
+        limit_stores "docs/limit-stores.md"
         pipeline "docs/pipeline.md"
         rate_limit_reference "docs/rate-limit-reference.md"
         rate_limits "docs/rate-limits.md"

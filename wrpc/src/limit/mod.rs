@@ -11,7 +11,6 @@ mod refusals;
 mod rule;
 mod store;
 
-#[allow(unused_imports)]
 pub(crate) use failover::guarded;
 pub use key::{Key, Keyspace, Part};
 pub use memory::MemoryStore;
