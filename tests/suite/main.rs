@@ -1,5 +1,6 @@
 //! Tests over real sockets and servers.
 
+mod broker;
 mod client;
 mod http;
 mod limits;

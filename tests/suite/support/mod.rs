@@ -3,6 +3,7 @@
 
 pub mod http;
 pub(crate) mod log;
+pub(crate) mod nats;
 pub(crate) mod peer;
 pub(crate) mod redis;
 pub(crate) mod sse;

@@ -97,7 +97,10 @@ pub(super) async fn shutdown_answers_accepted_calls(stage: &Stage, transport: Tr
     });
     assert!(answer.unwrap() && drained);
     assert_eq!(stage.lab.journal.lines(), [""; 0], "it was not cancelled");
-    assert_eq!(echo(&client, "late").await.unwrap_err().code(), 503);
+    // A broker gives a late request to the service's other instances, and here there are none.
+    if transport != Transport::NatsStateless {
+        assert_eq!(echo(&client, "late").await.unwrap_err().code(), 503);
+    }
 }
 
 pub(super) async fn what_needs_a_connection_is_refused(stage: &Stage, transport: Transport) {

@@ -41,6 +41,6 @@ macro_rules! suite {
 }
 
 suite! {
-    stateless: http Http;
-    persistent: port Port, ws WebSocket, sse Sse, webtransport WebTransport, webrtc WebRtc;
+    stateless: http Http, nats_stateless NatsStateless;
+    persistent: port Port, ws WebSocket, sse Sse, webtransport WebTransport, webrtc WebRtc, nats_session NatsSession;
 }

@@ -24,6 +24,8 @@ pub(super) enum Transport {
     Sse,
     WebTransport,
     WebRtc,
+    NatsSession,
+    NatsStateless,
 }
 
 pub(super) struct Stage {
@@ -56,6 +58,13 @@ impl Stage {
                 Transport::WebRtc => {
                     support::webrtc::host().serve(&router).unwrap();
                     Arc::new(dial::WebRtc::new(dial::WebSocket::new(server.url("ws"))).bind(LOCALHOST))
+                }
+                Transport::NatsSession | Transport::NatsStateless => {
+                    // Above the router's own limit, so that it is the router that refuses.
+                    let nats = support::nats::Nats::with_config("max_payload: 8MB").await;
+                    let [session, stateless] = nats.serve(&router).await;
+                    running.push(Box::new(nats));
+                    Arc::new(if transport == Transport::NatsSession { session } else { stateless })
                 }
             };
             dialers.insert(transport, dialer);

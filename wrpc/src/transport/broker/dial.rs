@@ -27,6 +27,8 @@ use crate::{
 
 /// How many calls that were too large for the broker can wait to be told so.
 const REFUSALS: usize = 1024;
+/// How many bytes a session's service may send ahead of the client's reading.
+const WINDOW: u64 = 1 << 20;
 
 /// Dials a service that a [`Binding`](crate::broker::Binding) serves on a broker.
 #[derive(Clone)]
@@ -133,29 +135,21 @@ impl Drop for Session {
 }
 
 async fn session(mut channel: Channel, mut listener: Box<dyn Listener>, options: &Options) -> Result<Wire> {
-    channel
-        .send(Kind::Hello, Message::default().with_http_headers(&options.all_headers()?))
-        .await
-        .map_err(unreachable)?;
+    let hello =
+        Message::default().with_http_headers(&options.all_headers()?).with_header(frames::WINDOW, WINDOW.to_string());
+    channel.send(Kind::Hello, hello).await.map_err(unreachable)?;
     let answer = listener.next().await.ok_or_else(Error::disconnected)?;
     let inbox = answer.header(frames::INBOX).filter(|_| Kind::of(&answer) == Some(Kind::Welcome));
     channel.to = inbox.ok_or_else(|| farewell(&answer))?.to_owned();
 
     let (refuse, refusals) = mpsc::channel(REFUSALS);
-    let reading = Some((listener, refusals, Sequence::default()));
-    let incoming = stream::unfold(reading, |reading| async {
-        let (mut listener, mut refusals, mut received) = reading?;
-        let message = tokio::select! {
-            message = listener.next() => message?,
-            Some(refusal) = refusals.recv() => return Some((Ok(refusal), Some((listener, refusals, received)))),
-        };
-        Some(match Kind::of(&message) {
-            Some(Kind::Packet) if received.follows(&message) => {
-                (Ok(message.body), Some((listener, refusals, received)))
-            }
-            Some(Kind::Bye) => (Err(farewell(&message)), None),
-            _ => (Err(unreachable("the broker lost a packet of the session")), None),
-        })
+    let credit = answer.header(frames::WINDOW).map(|_| channel.clone());
+    let reader = Reader { listener, refusals, received: Sequence::default(), credit, read: 0, told: 0 };
+    let incoming = stream::unfold(Some(reader), |reader| async {
+        let mut reader = reader?;
+        let packet = reader.next().await;
+        let reader = packet.is_ok().then_some(reader);
+        Some((packet, reader))
     });
     let writing = (Session(channel), Sequence::default(), refuse);
     let outgoing = sink::unfold(writing, |(session, mut sent, refuse), packet: Packet| async move {
@@ -168,6 +162,36 @@ async fn session(mut channel: Channel, mut listener: Box<dyn Listener>, options:
         Ok((session, sent, refuse))
     });
     Ok(Wire::persistent(join(Box::pin(incoming), Box::pin(outgoing))))
+}
+
+struct Reader {
+    listener: Box<dyn Listener>,
+    /// The callbacks of calls that never left.
+    refusals: mpsc::Receiver<Bytes>,
+    received: Sequence,
+    /// Where to say how much was read, if the service keeps to the window.
+    credit: Option<Channel>,
+    read: u64,
+    told: u64,
+}
+
+impl Reader {
+    async fn next(&mut self) -> Result<Bytes> {
+        let message = tokio::select! {
+            message = self.listener.next() => message.ok_or_else(Error::disconnected)?,
+            Some(refusal) = self.refusals.recv() => return Ok(refusal),
+        };
+        match Kind::of(&message) {
+            Some(Kind::Packet) if self.received.follows(&message) => self.read += frames::weight(&message.body),
+            Some(Kind::Bye) => return Err(farewell(&message)),
+            _ => return Err(unreachable("the broker lost a packet of the session")),
+        }
+        if let Some(channel) = self.credit.as_ref().filter(|_| self.read - self.told >= WINDOW / 4) {
+            channel.send(Kind::Credit, Message::default().with_header(frames::READ, self.read.to_string())).await?;
+            self.told = self.read;
+        }
+        Ok(message.body)
+    }
 }
 
 /// The error in a `bye`, or one that tells its reason.

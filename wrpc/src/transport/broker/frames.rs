@@ -12,6 +12,8 @@ use crate::{
 
 pub(super) const INBOX: &str = "wrpc-inbox";
 pub(super) const REASON: &str = "wrpc-reason";
+pub(super) const WINDOW: &str = "wrpc-window";
+pub(super) const READ: &str = "wrpc-read";
 const KIND: &str = "wrpc-kind";
 const CORRELATION: &str = "wrpc-correlation";
 const SEQUENCE: &str = "wrpc-seq";
@@ -28,16 +30,19 @@ pub(super) enum Kind {
     Welcome,
     Packet,
     Bye,
+    /// Tells how much a client has read, in a session that has agreed on a window.
+    Credit,
 }
 
 impl Kind {
-    const NAMES: [(Self, &str); 6] = [
+    const NAMES: [(Self, &str); 7] = [
         (Self::Request, "request"),
         (Self::Response, "response"),
         (Self::Hello, "hello"),
         (Self::Welcome, "welcome"),
         (Self::Packet, "packet"),
         (Self::Bye, "bye"),
+        (Self::Credit, "credit"),
     ];
 
     pub(super) fn of(message: &Message) -> Option<Self> {
@@ -59,6 +64,15 @@ pub(super) fn unique(prefix: &str) -> Result<String> {
 
 pub(super) fn correlation(message: &Message) -> Option<&str> {
     message.header(CORRELATION).filter(|id| id.len() <= MAX_NAME)
+}
+
+pub(super) fn number(message: &Message, header: &str) -> Option<u64> {
+    message.header(header)?.parse().ok()
+}
+
+/// What a packet counts as against a window or a bound: its bytes, and about what holding it takes besides.
+pub(super) fn weight(packet: &[u8]) -> u64 {
+    packet.len() as u64 + 256
 }
 
 /// One end of an exchange or a session: where its messages go, and under which id.
@@ -108,7 +122,7 @@ impl Sequence {
     /// Counts `packet`, and tells whether it is the next one.
     pub(super) fn follows(&mut self, packet: &Message) -> bool {
         self.0 += 1;
-        packet.header(SEQUENCE).and_then(|number| number.parse().ok()) == Some(self.0)
+        number(packet, SEQUENCE) == Some(self.0)
     }
 }
 

@@ -5,18 +5,18 @@ use std::{
     pin::pin,
     sync::{
         Arc,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicU64, Ordering::Relaxed},
     },
     task::Poll,
 };
 
 use bytes::Bytes;
 use futures_util::{sink, stream};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 use super::{
     Binding, Bus, Message,
-    frames::{self, Channel, Kind, Sequence},
+    frames::{self, Channel, Kind, Sequence, weight},
 };
 use crate::{
     Error, Result,
@@ -35,13 +35,31 @@ pub(super) struct Sessions {
 /// A broker cannot be told to pause one sender, so a session's packets wait here, up to a bound in bytes.
 struct Inlet {
     frames: mpsc::UnboundedSender<Frame<Bytes>>,
-    unread: Arc<AtomicUsize>,
+    unread: Arc<AtomicU64>,
     received: Sequence,
+    /// How much the peer says it has read.
+    read: watch::Sender<u64>,
 }
 
 struct Outlet {
     frames: mpsc::UnboundedReceiver<Frame<Bytes>>,
-    unread: Arc<AtomicUsize>,
+    unread: Arc<AtomicU64>,
+    window: Window,
+}
+
+/// How far the packets for a peer may run ahead of its reading. Only a peer that asks for one has one.
+struct Window {
+    size: Option<u64>,
+    sent: u64,
+    read: watch::Receiver<u64>,
+}
+
+impl Window {
+    async fn room(&mut self) {
+        let Some(size) = self.size else { return };
+        // This fails once the session is ending, and its last packets wait for nothing.
+        drop(self.read.wait_for(|read| self.sent.saturating_sub(*read) < size).await);
+    }
 }
 
 impl Sessions {
@@ -51,10 +69,12 @@ impl Sessions {
 
     /// The whole life of the session that `hello` asks for. It gives the id to [forget](Self::forget), if any.
     pub(super) fn open(&mut self, back: Channel, hello: &Message) -> impl Future<Output = Option<String>> + use<> {
-        let outlet = self.enter(&back.id);
+        let window = frames::number(hello, frames::WINDOW).filter(|size| *size > 0);
+        let outlet = self.enter(&back.id, window);
         let (caller, readable) = self.binding.caller(hello);
-        let (binding, welcome) =
+        let (binding, mut welcome) =
             (Arc::clone(&self.binding), Message::default().with_header(frames::INBOX, &self.inbox));
+        welcome.headers.extend(window.map(|size| (frames::WINDOW.into(), size.to_string())));
         async move {
             let is_entered = outlet.is_ok();
             let session = async {
@@ -72,7 +92,7 @@ impl Sessions {
         }
     }
 
-    fn enter(&mut self, id: &str) -> Result<Outlet> {
+    fn enter(&mut self, id: &str, window: Option<u64>) -> Result<Outlet> {
         if id.is_empty() || self.open.contains_key(id) {
             let problem = "A session needs a `wrpc-correlation` of its own, of 1 to 255 bytes";
             return Err(Error::refusal(400, "invalid_session", problem));
@@ -80,29 +100,35 @@ impl Sessions {
             return Err(Error::refusal(503, "overloaded", "The service has too many sessions"));
         }
         let ((sender, frames), unread) = (mpsc::unbounded_channel(), Arc::default());
-        let inlet = Inlet { frames: sender, unread: Arc::clone(&unread), received: Sequence::default() };
+        let read = watch::Sender::default();
+        let window = Window { size: window, sent: 0, read: read.subscribe() };
+        let inlet = Inlet { frames: sender, unread: Arc::clone(&unread), received: Sequence::default(), read };
         self.open.insert(id.to_owned(), Some(inlet));
-        Ok(Outlet { frames, unread })
+        Ok(Outlet { frames, unread, window })
     }
 
     pub(super) fn forget(&mut self, id: &str) {
         self.open.remove(id);
     }
 
-    /// Gives a `packet` or `bye` to its session. The sender of a packet for no session is to be told so.
+    /// Gives a `packet`, `credit` or `bye` to its session. The sender of a packet for no session is to be told so.
     pub(super) fn pass_on(&mut self, mut message: Message) -> Option<impl Future<Output = ()> + use<>> {
-        let is_packet = Kind::of(&message) == Some(Kind::Packet);
+        let kind = Kind::of(&message);
+        let is_packet = kind == Some(Kind::Packet);
         let Some(entry) = frames::correlation(&message).and_then(|id| self.open.get_mut(id)) else {
             let back = Channel::back(&self.bus, &mut message).filter(|_| is_packet)?;
             return Some(async move { back.bye("unknown session", None).await });
         };
         let inlet = entry.as_mut()?;
-        let frame = if !is_packet {
+        let frame = if kind == Some(Kind::Credit) {
+            inlet.read.send_replace(frames::number(&message, frames::READ)?);
+            return None;
+        } else if !is_packet {
             Frame::Closed(Close::Gone)
         } else if !inlet.received.follows(&message) {
             Frame::Closed(Close::Protocol)
         } else if inlet.unread.fetch_add(weight(&message.body), Relaxed)
-            > self.binding.router.bounds().bytes_per_connection
+            > self.binding.router.bounds().bytes_per_connection as u64
         {
             Frame::Closed(Close::Application("sending too fast".into()))
         } else {
@@ -116,18 +142,15 @@ impl Sessions {
     }
 }
 
-fn weight(packet: &Bytes) -> usize {
-    packet.len() + size_of::<Frame<Bytes>>()
-}
-
-async fn run(binding: &Binding, link: Link, back: Channel, mut outlet: Outlet) -> Close {
+async fn run(binding: &Binding, link: Link, back: Channel, outlet: Outlet) -> Close {
+    let Outlet { frames: mut arrivals, unread, window } = outlet;
     let clock = binding.router.clock();
     let mut heard = clock.now();
     let mut idle = Box::pin(clock.sleep(binding.idle_timeout));
     let incoming = stream::poll_fn(move |task| {
-        if let Poll::Ready(frame) = outlet.frames.poll_recv(task) {
+        if let Poll::Ready(frame) = arrivals.poll_recv(task) {
             if let Some(Frame::Message(packet)) = &frame {
-                outlet.unread.fetch_sub(weight(packet), Relaxed);
+                unread.fetch_sub(weight(packet), Relaxed);
                 heard = clock.now();
             }
             return Poll::Ready(frame);
@@ -141,15 +164,17 @@ async fn run(binding: &Binding, link: Link, back: Channel, mut outlet: Outlet) -
         }
         Poll::Pending
     });
-    let outgoing = pin!(sink::unfold((back, Sequence::default()), |(back, mut sent), packet: Packet| async move {
-        let packet = packet.into_bytes();
+    let writing = (back, Sequence::default(), window);
+    let outgoing = pin!(sink::unfold(writing, |(back, mut sent, mut window), packet: Packet| async move {
+        let mut packet = packet.into_bytes();
+        window.room().await;
         if let Err(error) = back.send_packet(&mut sent, packet.clone()).await {
-            let failure = frames::in_place_of(&packet, error);
-            let failure =
-                failure.inspect_err(|error| tracing::warn!(?error, "a packet was not sent: closing its session"));
-            back.send_packet(&mut sent, failure?).await?;
+            let unsent = |error: &Error| tracing::warn!(?error, "a packet was not sent: closing its session");
+            packet = frames::in_place_of(&packet, error).inspect_err(unsent)?;
+            back.send_packet(&mut sent, packet.clone()).await?;
         }
-        Ok::<_, Error>((back, sent))
+        window.sent += weight(&packet);
+        Ok::<_, Error>((back, sent, window))
     }));
     link.run(&mut join(incoming, outgoing)).await
 }

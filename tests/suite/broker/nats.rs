@@ -1,0 +1,92 @@
+//! The binding on a real NATS server.
+
+use std::{
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
+
+use async_nats::HeaderMap;
+use futures_util::{StreamExt, future::join_all};
+use serde_json::json;
+use wrpc::{Client, Router, broker::Binding, client::dial};
+
+use super::{billing, calling, client};
+use crate::support::{eventually, nats::Nats, soon};
+
+#[tokio::test]
+async fn a_plain_nats_client_calls_by_the_documented_subjects_and_headers() {
+    let nats = Nats::start().await;
+    let (router, _) = billing(Router::builder());
+    Binding::new(&router, "billing").start(nats.broker().await).await.unwrap();
+
+    let plain = nats.client().await;
+    let mut replies = plain.subscribe("wrpc.direct.me~2E1").await.unwrap();
+    let mut headers = HeaderMap::new();
+    headers.insert("wrpc-kind", "request");
+    headers.insert("wrpc-correlation", "42");
+    let call = calling("billing/echo", json!({"n": 7})).body;
+    plain.publish_with_reply_and_headers("wrpc.direct.wrpc~2Ebilling", "me.1", headers, call).await.unwrap();
+
+    let response = soon(replies.next()).await.unwrap();
+    assert_eq!(response.payload, r#"{"type":"callback","id":1,"result":7}"#);
+    let headers = response.headers.unwrap();
+    let framing = ["wrpc-kind", "wrpc-correlation", "wrpc-text"].map(|name| headers.get(name).unwrap().as_str());
+    assert_eq!(framing, ["response", "42", "1"]);
+}
+
+#[tokio::test]
+async fn what_nats_cannot_carry_fails_that_call_alone() {
+    let nats = Nats::start().await;
+    for dialer in nats.serve(&billing(Router::builder()).0).await {
+        let client = client(dialer).await;
+        let answer = client.call::<String>("billing/pad", json!({"bytes": 2 << 20})).await.unwrap_err();
+        assert_eq!((answer.code(), answer.reason()), (500, Some("answer_too_large")));
+        let call = client.call::<String>("billing/pad", json!({"bytes": "x".repeat(2 << 20)})).await.unwrap_err();
+        assert_eq!(call.code(), 413);
+        assert_eq!(client.call::<String>("billing/pad", json!({"bytes": 1})).await.unwrap(), "x");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rolling_restart_under_load_fails_no_call() {
+    let nats = Nats::start().await;
+    let instance = async || {
+        let (router, unit) = billing(Router::builder());
+        (Binding::new(&router, "billing").start(nats.broker().await).await.unwrap(), router, unit)
+    };
+    let mut old = instance().await;
+    let (client, is_over) =
+        (client(dial::Broker::stateless(nats.broker().await, "billing")).await, AtomicBool::new(false));
+    let load = (0..32).map(|_| async {
+        let mut calls = 0;
+        while !is_over.load(Relaxed) {
+            assert_eq!(client.call::<usize>("billing/echo", json!({"n": calls})).await.unwrap(), calls);
+            calls += 1;
+        }
+        calls
+    });
+    let restarts = async {
+        let mut handled = 0;
+        for _ in 0..5 {
+            let new = instance().await;
+            let before = old.2.started.load(Relaxed);
+            eventually(async || new.2.started.load(Relaxed) > 20 && old.2.started.load(Relaxed) > before + 20).await;
+            old.0.leave().await;
+            assert!(old.1.shutdown(Duration::from_secs(30)).await);
+            handled += std::mem::replace(&mut old, new).2.started.load(Relaxed);
+        }
+        is_over.store(true, Relaxed);
+        handled
+    };
+    let (calls, handled) = tokio::join!(join_all(load), restarts);
+    assert_eq!(calls.iter().sum::<usize>(), handled + old.2.started.load(Relaxed));
+}
+
+#[tokio::test]
+async fn the_service_is_back_after_nats_restarts() {
+    let mut nats = Nats::start().await;
+    let [_, stateless] = nats.serve(&billing(Router::builder()).0).await;
+    let client = Client::builder().dial(stateless).timeout(Duration::from_millis(300)).connect().await.unwrap();
+    nats.restart().await;
+    eventually(async || client.call::<u8>("billing/echo", json!({"n": 1})).await.is_ok()).await;
+}
