@@ -61,6 +61,21 @@ async fn a_peer_that_stalls_is_closed_and_an_idle_one_is_not() {
 }
 
 #[tokio::test]
+async fn a_message_that_trickles_in_runs_out_of_time() {
+    let router = router();
+    let host = serve(&router).await;
+    let (mut other, mut trickling) = (host.session().await, host.session().await);
+    trickling.ping().await;
+    trickling.write([0, 0, 0, 99, 0]).await;
+    for _ in 0..20 {
+        let _ = trickling.writer.write_all(b" ").await;
+        other.ping().await;
+        pass(&router, 5);
+    }
+    assert_eq!(trickling.farewell().await, 1002);
+}
+
+#[tokio::test]
 async fn a_session_without_a_stream_is_closed_after_ten_seconds() {
     let router = router();
     let host = serve(&router).await;

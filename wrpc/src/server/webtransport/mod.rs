@@ -152,6 +152,7 @@ impl WebTransport {
         let listener = Listener {
             admission: Admission { gate: http.settings.gate.clone(), base_path, site, hook: self.hook },
             handshakes: Census::new("handshakes", self.max_handshakes, self.max_handshakes_per_address),
+            body_timeout: http.settings.body_timeout,
             write_timeout: http.settings.write_timeout,
             tasks: http.tasks.clone(),
             router,

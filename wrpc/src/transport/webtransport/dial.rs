@@ -95,8 +95,8 @@ impl Dial for WebTransport {
             }
             let stream = session.open_stream().await.map_err(unreachable)?;
             // The client has its own deadlines.
-            let patience = Patience::new(Clock::system(), Duration::MAX);
-            let pipe = Pipe::new(session, stream, options.message_bytes, patience);
+            let endless = || Patience::new(Clock::system(), Duration::MAX);
+            let pipe = Pipe::new(session, stream, options.message_bytes, endless(), endless());
             Ok(Wire::persistent(Duplex { pipe, most: options.message_bytes, ended: false }))
         })
     }

@@ -47,6 +47,7 @@ pub(crate) struct Listener {
     pub(crate) admission: Admission,
     /// Counts connections until the router does.
     pub(crate) handshakes: Arc<Census>,
+    pub(crate) body_timeout: Duration,
     pub(crate) write_timeout: Duration,
     pub(crate) tasks: Tasks,
 }
@@ -93,8 +94,9 @@ impl Listener {
         });
         let (code, reason) = match Box::pin(opening).await {
             Ok(Ok(stream)) => {
-                let patience = Patience::new(self.router.clock().clone(), self.write_timeout);
-                let mut pipe = Pipe::new(session, stream, self.router.bounds().message_bytes, patience);
+                let [reading, writing] = [self.body_timeout, self.write_timeout]
+                    .map(|length| Patience::new(self.router.clock().clone(), length));
+                let mut pipe = Pipe::new(session, stream, self.router.bounds().message_bytes, reading, writing);
                 let close = link.run(&mut pipe).await;
                 return Box::pin(pipe.close_for(&close)).await;
             }

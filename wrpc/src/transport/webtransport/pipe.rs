@@ -56,8 +56,14 @@ pub(super) struct Pipe {
 }
 
 impl Pipe {
-    /// `patience` is how long the peer may pause in the middle of a message, or read nothing of what waits for it.
-    pub(super) fn new(session: Session, stream: (SendStream, RecvStream), most: usize, patience: Patience) -> Self {
+    /// The peer has `reading` to finish a message that it has begun, and `writing` to read some of what waits for it.
+    pub(super) fn new(
+        session: Session,
+        stream: (SendStream, RecvStream),
+        most: usize,
+        reading: Patience,
+        writing: Patience,
+    ) -> Self {
         let next_datagram = async |quic: Connection| Some((quic.read_datagram().await.ok()?, quic));
         Self {
             datagrams: stream::unfold(session.quic().clone(), next_datagram).fuse().boxed(),
@@ -71,8 +77,8 @@ impl Pipe {
             unwritten: Vec::new(),
             unflushed_bytes: 0,
             delivered: None,
-            reading: Patience::new(patience.clock.clone(), patience.length),
-            writing: patience,
+            reading,
+            writing,
         }
     }
 
@@ -125,7 +131,11 @@ impl Stream for Pipe {
     fn poll_next(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let pipe = self.get_mut();
         let frame = loop {
-            match pipe.decoder.next() {
+            let message = pipe.decoder.next();
+            if !pipe.decoder.is_mid_message() {
+                pipe.reading.restore();
+            }
+            match message {
                 Ok(Some((Kind::Packet, packet))) => break Frame::Message(packet),
                 Ok(Some((Kind::Chunk, _))) => {
                     break Frame::Refused(Error::refusal(501, "not_implemented", "Binary chunks are not supported"));
@@ -153,7 +163,6 @@ impl Stream for Pipe {
                     None => break Frame::Closed(ready!(pipe.poll_lost(task))),
                 },
             }
-            pipe.reading.restore();
             pipe.datagram_is_next = true;
         };
         Poll::Ready(Some(frame))
@@ -193,6 +202,8 @@ impl Sink<Packet> for Pipe {
         pipe.seal();
         while !pipe.unwritten.is_empty() {
             let Poll::Ready(written) = pin!(pipe.send.write_chunks(&mut pipe.unwritten)).poll(task) else {
+                // Reading may pause now, which is not the sender's doing.
+                pipe.reading.restore();
                 ready!(pipe.writing.poll_exhausted(task));
                 return Poll::Ready(Err(io::Error::new(io::ErrorKind::TimedOut, "the peer stopped reading")));
             };
@@ -218,7 +229,7 @@ impl Sink<Packet> for Pipe {
     }
 }
 
-/// A deadline that runs only while there is no progress.
+/// A deadline that runs from the first wait until it is restored.
 pub(super) struct Patience {
     clock: Clock,
     length: Duration,
