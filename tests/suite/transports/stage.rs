@@ -17,6 +17,7 @@ use super::lab::Lab;
 use crate::support::{self, LOCALHOST};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[expect(clippy::enum_variant_names, reason = "WebTransport is its name")]
 pub(super) enum Transport {
     Http,
     Port,
