@@ -54,17 +54,17 @@ fn time() {
         for keys in [1, 10_000, 1_000_000] {
             let [store, other] = [(); 2].map(|()| MemoryStore::with_capacity(ROOM_FOR_A_MILLION));
             let (space, rule, clock) = black_box((Keyspace::new("bench"), Rule::new(limit, MINUTE), Clock::system()));
-            let charge = |address| Charge::new(space.key(&[Part::Address(address)]), rule);
-            let mut ours = batches(keys, |address| {
-                black_box(&store.charge_one(&charge(address), clock.glance()));
+            let charge = |key| Charge::new(space.key(&[Part::Address(address(key))]), rule);
+            let mut ours = batches(keys, |key| {
+                black_box(&store.charge_one(&charge(key), clock.glance()));
             });
             let other: &dyn Store = black_box(&other);
-            let mut by_trait = batches(keys, |address| {
-                black_box(&other.charge(&[charge(address)], clock.glance()).try_now());
+            let mut by_trait = batches(keys, |key| {
+                black_box(&other.charge(&[charge(key)], clock.glance()).try_now());
             });
             let governor = RateLimiter::keyed(Quota::per_minute(NonZeroU32::new(limit).expect("limits are above 0")));
-            let mut theirs = batches(keys, |address| {
-                black_box(&governor.check_key(&address));
+            let mut theirs = batches(keys, |key| {
+                black_box(&governor.check_key(&address(key)));
             });
 
             // Interleaved, and the best of many, since other work on the machine only ever adds time.
@@ -76,14 +76,14 @@ fn time() {
 }
 
 /// Checks each key five times, and gives a function that times a batch of random keys, in nanoseconds a check.
-fn batches(keys: u32, check: impl Fn(IpAddr)) -> impl FnMut() -> f64 {
-    (0..5 * keys).for_each(|call| check(address(call % keys)));
+fn batches(keys: u32, check: impl Fn(u32)) -> impl FnMut() -> f64 {
+    (0..5 * keys).for_each(|call| check(call % keys));
     let mut random = 1_u64;
     move || {
         let started = ThreadTime::now();
         for _ in 0..BATCH {
             random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
-            check(black_box(address((((random >> 32) * u64::from(keys)) >> 32) as u32)));
+            check(black_box((((random >> 32) * u64::from(keys)) >> 32) as u32));
         }
         started.elapsed().as_nanos() as f64 / f64::from(BATCH)
     }
@@ -121,7 +121,9 @@ fn fill(capacity: usize, keys: u32, calls: u32) {
     black_box((check(0, Duration::ZERO), resident()));
     let before = resident();
     for call in 0..calls {
-        (0..keys).for_each(|key| drop(check(key, MINUTE / calls * call)));
+        for key in 0..keys {
+            check(key, MINUTE / calls * call);
+        }
     }
     let (bytes, held) = (resident() - before, store.len());
     println!("{capacity:>10}{keys:>12}{calls:>12}{held:>12}{:>8}{:>14}", bytes >> 20, bytes / held);

@@ -41,9 +41,9 @@ async fn while_redis_is_down_each_rule_applies_and_nothing_is_replayed() {
             (five("local", OnStoreError::Local), five("allow", OnStoreError::Allow), five("deny", OnStoreError::Deny));
         assert_eq!(admitted(&store, local, 3).await, 3);
         if hung {
-            redis.pause()
+            redis.pause();
         } else {
-            redis.kill()
+            redis.kill();
         }
 
         assert!(store.charge(&[deny], START).await.is_err());
@@ -56,9 +56,9 @@ async fn while_redis_is_down_each_rule_applies_and_nothing_is_replayed() {
         assert!(store.reset(&allow, START).await.is_err());
 
         if hung {
-            redis.resume()
+            redis.resume();
         } else {
-            redis.restart().await
+            redis.restart().await;
         }
         recovered(&store).await;
         let expected = [if hung { 2 } else { 5 }, 5, 5];

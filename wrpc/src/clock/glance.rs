@@ -36,6 +36,11 @@ pub(super) fn read(true_time: impl FnOnce() -> Duration) -> Duration {
     if count >= anchor && since < TRUSTED_NANOS {
         return time + Duration::new(0, since as u32);
     }
+    set_anchor(counter, count, true_time)
+}
+
+#[cold]
+fn set_anchor(counter: &quanta::Clock, count: u64, true_time: impl FnOnce() -> Duration) -> Duration {
     let (time, after) = (true_time(), counter.raw());
     if counter.delta_as_nanos(count, after) < PROMPT_NANOS {
         ANCHOR.set((after, time));
@@ -43,6 +48,7 @@ pub(super) fn read(true_time: impl FnOnce() -> Duration) -> Duration {
     time
 }
 
+#[inline(never)]
 fn calibrate_once_busy() {
     static STARTED: Once = Once::new();
     if READINGS.replace(READINGS.get().saturating_add(1)) == BUSY_READINGS {

@@ -77,12 +77,13 @@ impl Part<'_> {
     /// A tag and the value itself, if it fits: the usual keys then need no hashing.
     #[inline]
     fn short(&self) -> Option<(u32, u64)> {
-        match *self {
-            Self::Address(address) => match address.to_canonical() {
-                IpAddr::V4(address) => Some((1, address.to_bits().into())),
-                IpAddr::V6(address) => (address.to_bits() as u64 == 0).then(|| (2, (address.to_bits() >> 64) as u64)),
+        match self {
+            Self::Address(IpAddr::V4(address)) => Some((1, address.to_bits().into())),
+            Self::Address(IpAddr::V6(address)) => match address.to_ipv4_mapped() {
+                Some(address) => Some((1, address.to_bits().into())),
+                None => (address.to_bits() as u64 == 0).then(|| (2, (address.to_bits() >> 64) as u64)),
             },
-            Self::Connection(id) => Some((3, id)),
+            Self::Connection(id) => Some((3, *id)),
             Self::Bytes(..) => None,
         }
     }
