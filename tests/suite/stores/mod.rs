@@ -1,5 +1,6 @@
 //! The limiter's stores, through the `Store` trait.
 
+mod custom;
 mod differential;
 mod keys;
 mod memory;

@@ -1,0 +1,70 @@
+//! A store of the application's own gets the deadline and the failure rules without doing anything for them.
+
+use std::{
+    future::pending,
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use wrpc::{
+    Eager,
+    limit::{Charge, Limiter, MemoryStore, OnStoreError, Policy, Receipt, Store, StoreError, Verdict, Verdicts},
+};
+
+use super::MINUTE;
+use crate::support::redis::eventually;
+
+type Answer<'a, T> = Eager<'a, Result<T, StoreError>>;
+
+#[derive(Clone, Default)]
+struct Flaky {
+    counters: MemoryStore,
+    hung: Arc<AtomicBool>,
+}
+
+impl Flaky {
+    fn unless_hung<'a, T: Send + 'a>(&self, operation: impl FnOnce() -> Answer<'a, T>) -> Answer<'a, T> {
+        if self.hung.load(Relaxed) { Eager::later(pending()) } else { operation() }
+    }
+}
+
+impl Store for Flaky {
+    fn charge(&self, charges: &[Charge], now: Duration) -> Answer<'_, Verdicts> {
+        self.unless_hung(|| self.counters.charge(charges, now))
+    }
+
+    fn peek(&self, charge: &Charge, now: Duration) -> Answer<'_, Verdict> {
+        self.unless_hung(|| self.counters.peek(charge, now))
+    }
+
+    fn refund(&self, charge: &Charge, receipt: Receipt, now: Duration) -> Answer<'_, ()> {
+        self.unless_hung(|| self.counters.refund(charge, receipt, now))
+    }
+
+    fn reset(&self, charge: &Charge, now: Duration) -> Answer<'_, ()> {
+        self.unless_hung(|| self.counters.reset(charge, now))
+    }
+}
+
+#[tokio::test]
+async fn a_hung_store_is_stood_in_for_until_it_answers_again() {
+    let store = Flaky::default();
+    let limiter = Limiter::builder().store(store.clone()).build().unwrap();
+    let local = limiter.limit(Policy::new(2, MINUTE).name("local")).unwrap();
+    let deny = limiter.limit(Policy::new(2, MINUTE).name("deny").on_store_error(OnStoreError::Deny)).unwrap();
+    let caller: IpAddr = "192.0.2.7".parse().unwrap();
+    assert!(local.check(caller).await.unwrap().is_allowed());
+
+    store.hung.store(true, Relaxed);
+    assert!(local.check(caller).await.unwrap().is_allowed());
+    assert!(!local.check(caller).await.unwrap().is_allowed());
+    assert_eq!(deny.check(caller).await.unwrap_err().code(), 503);
+
+    store.hung.store(false, Relaxed);
+    eventually("the store is asked again", async || deny.check(caller).await.is_ok()).await;
+    assert_eq!(store.counters.len(), 2);
+}
