@@ -35,9 +35,11 @@ mod manual {
         pipeline "docs/pipeline.md"
         rate_limit_reference "docs/rate-limit-reference.md"
         rate_limits "docs/rate-limits.md"
+        readme "README.md"
         realtime "docs/realtime.md"
         sessions "docs/sessions.md"
         sse "docs/sse.md"
+        transports "docs/transports.md"
         webrtc "docs/webrtc.md"
         webtransport "docs/webtransport.md"
     }

@@ -1,5 +1,39 @@
-//! wrpc
-#![allow(dead_code, unused_imports)]
+//! An RPC framework with one rate limiter that no transport, reconnect or batch gets around.
+//!
+//! ```
+//! use wrpc::{Caller, Router, testing, unit};
+//!
+//! struct Greeter;
+//!
+//! #[unit]
+//! impl Greeter {
+//!     #[procedure(access = "public", rate_limit(limit = 1, window = "60s"), http = "GET /hello")]
+//!     async fn hello(&self) -> &'static str {
+//!         "Hello"
+//!     }
+//! }
+//!
+//! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! let router = Router::builder().unit(Greeter).build()?;
+//!
+//! let client = testing::connect(&router, Caller::named("ada")).await?;
+//! assert_eq!(client.call::<String>("greeter/hello", ()).await?, "Hello");
+//! assert_eq!(client.call::<String>("greeter/hello", ()).await.unwrap_err().code(), 429);
+//! # Ok(()) }
+//! ```
+//!
+//! | To | See |
+//! |-|-|
+//! | declare members | [`unit`](macro@unit), [`procedure`], [`subscription`], [`event`] |
+//! | write handlers | [`Context`], [`Error`], [`session`], [`Rooms`] |
+//! | put them together | [`RouterBuilder`], [`Hooks`], [`limit`], [`Bounds`] |
+//! | serve them | `Server`, [`broker`], [`transport`] |
+//! | call them | [`client`], [`testing`] |
+//!
+//! The features `http`, `ws` and `sse` are on by default. `tls`, `webtransport`, `webrtc`, `redis`, `nats`, `client`
+//! and `schema` add what they name. The manual is in the repository's `docs` directory.
+
+#![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
 pub mod client;
 mod clock;
