@@ -71,12 +71,16 @@ impl Options {
         for root in &self.roots {
             own.add(root[..].into()).map_err(|error| misconfigured(format_args!("a root certificate: {error}")))?;
         }
-        let roots = if own.is_empty() { Arc::clone(&SYSTEM) } else { Arc::new(own) };
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but the other transports build on it")]
-        let builder = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
-        let builder = builder.with_safe_default_protocol_versions().map_err(misconfigured)?;
-        Ok(builder.with_root_certificates(roots).with_no_client_auth())
+        tls(if own.is_empty() { Arc::clone(&SYSTEM) } else { Arc::new(own) })
     }
+}
+
+#[cfg(feature = "client")]
+pub(super) fn tls(roots: Arc<rustls::RootCertStore>) -> Result<rustls::ClientConfig> {
+    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but the other transports build on it")]
+    let builder = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let builder = builder.with_safe_default_protocol_versions().map_err(misconfigured)?;
+    Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }
 
 /// Leaves out the token and the headers' values, which may be secrets.

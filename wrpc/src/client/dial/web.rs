@@ -1,5 +1,7 @@
 //! The HTTP requests that the transports on top of HTTP share.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::{
     HeaderValue, Method, Request, Response, Uri,
@@ -12,14 +14,17 @@ use hyper_util::{
     client::legacy::{Client, connect::HttpConnector},
     rt::{TokioExecutor, TokioTimer},
 };
+use rustls::RootCertStore;
 use serde::Deserialize;
 use serde_json::json;
 
-use super::{Options, misconfigured, unreachable};
+use super::{Options, misconfigured, options::tls, unreachable};
 use crate::{Error, Result};
 
 /// The name of the session's cookie.
 const COOKIE: &str = "token";
+/// Less than servers and proxies keep an idle socket, so that no request is sent on one that they are closing.
+const IDLE: Duration = Duration::from_secs(30);
 
 /// A pool of connections to one server's base URL. Clones share it.
 #[derive(Clone, Debug)]
@@ -41,18 +46,17 @@ pub(crate) fn parse_url(url: &str) -> Result<Uri> {
     Uri::from_parts(parts).map_err(|_| invalid())
 }
 
-/// Opens TCP connections, with TLS for `https`.
-pub(crate) fn connector(options: &Options) -> Result<HttpsConnector<HttpConnector>> {
-    let mut tcp = HttpConnector::new();
-    tcp.enforce_http(false);
-    tcp.set_nodelay(true);
-    Ok((tcp, options.tls()?).into())
-}
-
 impl Web {
     pub(crate) fn new(url: &str, options: &Options) -> Result<Self> {
-        let pool = Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector(options)?);
-        Ok(Self { pool, base: parse_url(url)?, options: options.clone() })
+        let base = parse_url(url)?;
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        // Reading the system's certificates takes time that a plain connection need not spend.
+        let tls = if base.scheme_str() == Some("https") { options.tls() } else { tls(RootCertStore::empty().into()) };
+        let mut pool = Client::builder(TokioExecutor::new());
+        let pool = pool.pool_timer(TokioTimer::new()).pool_idle_timeout(IDLE).build((tcp, tls?).into());
+        Ok(Self { pool, base, options: options.clone() })
     }
 
     /// A request for the base URL followed by `path`, with the client's token, headers and meta.
