@@ -52,6 +52,9 @@ pub mod session;
 pub mod testing;
 pub mod transport;
 
+// Its `unicode` feature keeps `#[garde(pattern(..))]` from panicking on `\d`.
+use regex as _;
+
 pub use client::Client;
 pub use clock::Clock;
 pub use dispatch::{

@@ -39,7 +39,6 @@ pub use bounds::Bounds;
 pub use builder::{BuildError, RouterBuilder};
 pub use call::{Admitted, Call, Feed, Output};
 pub use caller::Caller;
-pub(crate) use caller::Source;
 pub use connection::Connection;
 pub use context::Context;
 pub use descriptor::{Access, Consumer, Descriptor, Kind, Meta, QueueLimits, Route, UnitDescriptor};

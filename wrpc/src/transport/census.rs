@@ -37,7 +37,11 @@ impl Census {
         let address = address.map(network);
         let mut open = self.open.lock();
         if address.is_some_and(|address| open.by_address.get(&address).unwrap_or(&0) >= &self.most_per_address) {
-            return Err(Error::refusal(429, "too_many_connections", format!("Too many {} from this address", self.noun)));
+            return Err(Error::refusal(
+                429,
+                "too_many_connections",
+                format!("Too many {} from this address", self.noun),
+            ));
         } else if open.total >= self.most {
             return Err(Error::refusal(503, "overloaded", format!("The server has too many {}", self.noun)));
         }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     Caller, Connection, Error, Result, Router,
-    protocol::{Close, Id, Packet, encode},
+    protocol::{Id, Packet, encode},
     transport::{Link, farewell, join},
 };
 
