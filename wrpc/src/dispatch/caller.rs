@@ -28,7 +28,7 @@ pub struct Caller {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Source {
+pub(crate) enum Source {
     Address(IpAddr),
     Name(Box<str>),
 }
@@ -131,7 +131,7 @@ impl Caller {
     }
 
     /// What per-address bounds count by: one host commonly has a whole IPv6 /64.
-    pub(super) fn network(&self) -> Source {
+    pub(crate) fn network(&self) -> Source {
         match self.source {
             Source::Address(IpAddr::V6(address)) => Source::Address(IpAddr::V6((address.to_bits() >> 64 << 64).into())),
             ref source => source.clone(),
