@@ -40,6 +40,7 @@ mod manual {
         sessions "docs/sessions.md"
         sse "docs/sse.md"
         transports "docs/transports.md"
+        units "docs/units.md"
         webrtc "docs/webrtc.md"
         webtransport "docs/webtransport.md"
     }

@@ -50,13 +50,13 @@ const OFF_BESIDE_LIMIT: &str = "`off` cannot stand beside a limit; keep either `
 fn name(member: &Member, earlier: &[Member], errors: &mut Errors) {
     let name = &member.name.value;
     if RESERVED.contains(&name.as_str()) {
-        let message =
-            format!("the protocol reserves the name `{name}`; choose another, as in `name = \"{name}_list\"`");
+        let message = format!("the protocol reserves the name `{name}`; give this member another with `name = \"..\"`");
         errors.at(member.name.span, message);
     }
     // The compiler reports two methods of one name better.
     for other in earlier.iter().filter(|other| other.name.value == *name && other.method != member.method) {
-        let message = format!("`{}` already has the name `{name}`; give one of the two another `name`", other.method);
+        let message =
+            format!("the method `{}` is already `{name}` on the wire; give one of them another `name`", other.method);
         between(member, other, member.name.span, &message, errors);
     }
 }

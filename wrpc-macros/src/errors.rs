@@ -62,7 +62,7 @@ pub(crate) fn suggest(word: &str, candidates: &[&str], quote: char) -> String {
     }
     let quoted: Vec<_> = candidates.iter().map(|candidate| format!("{quote}{candidate}{quote}")).collect();
     match quoted.as_slice() {
-        [] => "there are none".to_owned(),
+        [] => "remove it".to_owned(),
         [only] => format!("expected {only}"),
         [others @ .., last] => format!("expected {} or {last}", others.join(", ")),
     }

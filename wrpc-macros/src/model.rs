@@ -81,6 +81,8 @@ pub(crate) struct Member {
     /// The method's `#[cfg]` attributes, which all that is generated for it repeats.
     pub(crate) cfgs: TokenStream,
     pub(crate) deprecated: bool,
+    /// The spans of the method's first attribute and of its body.
+    pub(crate) extent: (Span, Span),
     pub(crate) common: Common,
     pub(crate) route: Option<Route>,
     pub(crate) timeout: Option<Duration>,
@@ -93,6 +95,8 @@ pub(crate) struct Member {
 }
 
 pub(crate) struct Signature {
+    /// The span of the method's name.
+    pub(crate) span: Span,
     pub(crate) is_async: bool,
     /// Where `&Context` stands among the parameters.
     pub(crate) context: Option<usize>,

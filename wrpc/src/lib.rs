@@ -61,6 +61,9 @@ pub use dispatch::{
     Bounds, BuildError, Caller, Connection, Context, ErrorHook, Hook, Hooks, Introspection, Router, RouterBuilder, Unit,
 };
 pub use eager::Eager;
+/// What a subscription returns.
+#[doc(no_inline)]
+pub use futures_util::Stream;
 /// The crate whose headers and statuses the API takes.
 #[doc(no_inline)]
 pub use http;

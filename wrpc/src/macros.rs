@@ -77,8 +77,8 @@ pub use wrpc_macros::unit;
 /// ```
 ///
 /// The parameters after `&self` and an optional `&Context` are the keys of the argument object. An `Option` may be
-/// absent. `#[serde(..)]` and `#[garde(..)]` work on a parameter as on a field, and `#[args]` makes one parameter the
-/// whole object. A type that implements `garde::Validate` is always validated.
+/// absent. `#[serde(..)]` and `#[garde(..)]` work on a parameter as on a field, and `#[args]` gives one parameter
+/// all of the JSON. A type that implements `garde::Validate` is always validated.
 ///
 /// The method may be async. It returns a `Serialize` type, `()`, or a `Result` of either whose error converts into
 /// [`Error`](crate::Error).

@@ -82,6 +82,21 @@ impl Echo {
     }
 
     #[procedure]
+    fn text(&self, #[args] text: &str) -> usize {
+        text.len()
+    }
+
+    #[procedure]
+    fn list(&self, #[args] list: Vec<u8>) -> usize {
+        list.len()
+    }
+
+    #[procedure]
+    fn any(&self, #[args] value: Value) -> Value {
+        value
+    }
+
+    #[procedure]
     fn tuned(
         &self,
         #[serde(rename = "q", alias = "query")] text: &str,
@@ -167,6 +182,14 @@ async fn args_takes_the_whole_object() {
     assert_eq!(result(&client, "echo/point", &point).await, 3);
     assert_eq!(result(&client, "echo/wrapper", &point).await, point);
     assert_eq!(result(&client, "echo/shape", json!({"Dot": point})).await, json!({"Dot": point}));
+}
+
+#[tokio::test]
+async fn args_of_a_type_that_is_no_struct_take_any_json() {
+    let client = connect(Echo).await;
+    assert_eq!(result(&client, "echo/text", "a\n").await, 2);
+    assert_eq!(result(&client, "echo/list", [7, 8, 9]).await, 3);
+    assert_eq!(result(&client, "echo/any", json!([1, "b"])).await, json!([1, "b"]));
 }
 
 #[tokio::test]

@@ -3,22 +3,23 @@
 use proc_macro2::{Ident, Span, TokenStream};
 use syn::spanned::Spanned;
 
-use super::{covering, ident};
+use super::{ident_at, text_at};
 use crate::model::{Holder, Param, Place, Signature, names_function};
 
 /// Binds a local for each parameter. With `owned`, none of them borrows from the packet.
 pub(super) fn decode(signature: &Signature, owned: bool) -> TokenStream {
+    let span = signature.span;
     let params = &signature.params;
     let locals: Vec<_> = (0..params.len()).map(|index| local(index, params[index].ident.span())).collect();
     if let [param @ Param { place: Place::Whole, .. }] = params.as_slice() {
         let field = field(param, owned);
-        return code!(let #(#locals)* = __call.decode(__wrpc::Whole(#field))?;);
+        return code_at!(span => let #(#locals)* = __call.decode(__wrpc::Whole(#field))?;);
     }
     if params.iter().any(|param| !param.serde.is_empty()) {
-        return derived(params, &locals, owned);
+        return derived(params, &locals, owned, span);
     }
-    let (pattern, fields) = (nested(locals.iter()), nested(params.iter().map(|param| field(param, owned))));
-    code!(let #pattern = __call.decode(__wrpc::Object(#fields))?;)
+    let (pattern, fields) = (nested(locals.iter(), span), nested(params.iter().map(|param| field(param, owned)), span));
+    code_at!(span => let #pattern = __call.decode(__wrpc::Object(#fields))?;)
 }
 
 /// The parameter at `index`, as the method takes it.
@@ -26,7 +27,7 @@ pub(super) fn pass(signature: &Signature, index: usize) -> TokenStream {
     let param = &signature.params[index];
     let (span, local) = (param.written.span(), local(index, param.written.span()));
     match (&param.passing.holder, param.passing.optional) {
-        (Holder::Owned(_), _) => code!(#local),
+        (Holder::Owned(_), _) => code_at!(span => #local),
         (Holder::Text | Holder::Slice(_), false) => code_at!(span => &*#local),
         (Holder::Text | Holder::Slice(_), true) => code_at!(span => #local.as_deref()),
         (Holder::Lent(_), false) => code_at!(span => &#local),
@@ -40,57 +41,58 @@ pub(super) fn view(signature: &Signature, index: usize, span: Span) -> TokenStre
         Holder::Text => pass(signature, index),
         _ => {
             let local = local(index, span);
-            code!(#local)
+            code_at!(span => #local)
         }
     };
     code_at!(span => &#value)
 }
 
 fn local(index: usize, span: Span) -> Ident {
-    Ident::new(&format!("__arg{index}"), Span::mixed_site().located_at(span))
+    ident_at(&format!("__arg{index}"), span)
 }
 
-fn nested(items: impl DoubleEndedIterator<Item = impl quote::ToTokens>) -> TokenStream {
-    items.rfold(code!(()), |rest, item| code!((#item, #rest)))
+fn nested(items: impl DoubleEndedIterator<Item = impl quote::ToTokens>, span: Span) -> TokenStream {
+    items.rfold(code_at!(span => ()), |rest, item| code_at!(span => (#item, #rest)))
 }
 
 fn field(param: &Param, owned: bool) -> TokenStream {
-    let (name, ty) = (&param.name, decoded_type(param, owned));
-    covering(&param.written, code!(__wrpc::field::<#ty>(#name)))
+    let (name, ty) = (text_at(&param.name, param.ident.span()), decoded_type(param, owned));
+    code_at!(param.written.span() => __wrpc::param::<#ty>().wrpc_field(#name))
 }
 
 fn decoded_type(param: &Param, owned: bool) -> TokenStream {
+    let span = param.written.span();
     let held = match &param.passing.holder {
         Holder::Owned(ty) | Holder::Lent(ty) => ty.clone(),
-        Holder::Text if owned => code!(__wrpc::String),
-        Holder::Text => code!(__wrpc::Text<'_>),
-        Holder::Slice(item) => code!(__wrpc::Vec<#item>),
+        Holder::Text if owned => code_at!(span => __wrpc::String),
+        Holder::Text => code_at!(span => __wrpc::Text<'_>),
+        Holder::Slice(item) => code_at!(span => __wrpc::Vec<#item>),
     };
-    if param.passing.optional { code!(::core::option::Option<#held>) } else { held }
+    if param.passing.optional { code_at!(span => ::core::option::Option<#held>) } else { held }
 }
 
 /// Leaves `#[serde(..)]` to serde, at the price of a derive.
 ///
 /// The struct cannot see the unit's generics or the packet's lifetime, so its fields' types are its own parameters,
 /// except where a function of the user's has to fit them.
-fn derived(params: &[Param], locals: &[Ident], owned: bool) -> TokenStream {
+fn derived(params: &[Param], locals: &[Ident], owned: bool, span: Span) -> TokenStream {
     let (mut generics, mut types, mut fields) = (Vec::new(), Vec::new(), Vec::new());
     for (index, (param, local)) in params.iter().zip(locals).enumerate() {
         let mut ty = decoded_type(param, owned);
         if !param.serde.iter().any(names_function) {
-            let generic = ident(&format!("__T{index}"));
-            types.push(std::mem::replace(&mut ty, code!(#generic)));
+            let generic = ident_at(&format!("__T{index}"), span);
+            types.push(std::mem::replace(&mut ty, code_at!(span => #generic)));
             generics.push(generic);
         }
-        let (name, options) = (&param.name, &param.serde);
-        let rename = (param.place == Place::Field).then(|| code!(rename = #name,));
-        fields.push(code!(#[serde(#rename #(#options),*)] #local: #ty));
+        let (name, options) = (text_at(&param.name, span), &param.serde);
+        let rename = (param.place == Place::Field).then(|| code_at!(span => rename = #name,));
+        fields.push(code_at!(span => #[serde(#rename #(#options),*)] #local: #ty));
     }
-    code! {
+    code_at! { span =>
         #[derive(__wrpc::serde::Deserialize)]
         #[serde(crate = "__wrpc::serde")]
         struct __Arguments<#(#generics),*> { #(#fields),* }
 
-        let __Arguments { #(#locals),* } = __call.decode(__wrpc::Whole(__wrpc::field::<__Arguments<#(#types),*>>("")))?;
+        let __Arguments { #(#locals),* } = __call.decode(__wrpc::Whole(__wrpc::param::<__Arguments<#(#types),*>>().wrpc_field("")))?;
     }
 }

@@ -99,7 +99,7 @@ fn route(route: &Route, signature: &Signature) -> TokenStream {
 fn queue(queue: &Queue) -> TokenStream {
     let concurrency = number(&queue.concurrency);
     let size = queue.size.as_ref().map_or_else(|| code!(#QUEUE_SIZE), number);
-    let timeout = optional(queue.timeout.map(duration));
+    let timeout = optional(queue.timeout.map(duration), Span::call_site());
     code!(.with_queue(__wrpc::QueueLimits { concurrency: #concurrency, size: #size, timeout: #timeout }))
 }
 

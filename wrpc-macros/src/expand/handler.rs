@@ -1,14 +1,14 @@
 //! The function that takes one call from its raw arguments to its answer.
 
-use proc_macro2::{Ident, Span, TokenStream};
-use quote::format_ident;
+use proc_macro2::{Ident, Span, TokenStream, TokenTree};
+use quote::ToTokens;
 use syn::{ext::IdentExt, spanned::Spanned};
 
-use super::{args, covering, policy, validation};
+use super::{args, ident_at, policy, validation};
 use crate::model::{Kind, Member, Signature, Unit};
 
 pub(super) fn name(member: &Member) -> Ident {
-    format_ident!("__wrpc_{}", member.method.unraw(), span = Span::mixed_site())
+    ident_at(&format!("__wrpc_{}", member.method.unraw()), member.method.span())
 }
 
 pub(super) fn handler(unit: &Unit, member: &Member, signature: &Signature) -> TokenStream {
@@ -24,27 +24,30 @@ pub(super) fn handler(unit: &Unit, member: &Member, signature: &Signature) -> To
             #decode
             #validate
             let __values = #arg_values;
-            let __admitted = __call.admit(__values).await?;
+            let __admitted = __wrpc::admit(__call, __values).await?;
             let __value = #run;
             #answer
         })
     };
-    code! {
+    // The compiler records spans relative to their item. So with all of this function's tokens located within the
+    // method, an edit to another method does not have it checked again.
+    let (start, end) = member.extent;
+    let body = code_at!(end => { #future });
+    code_at! { start =>
         #cfgs
         #deprecated
-        #[doc(hidden)]
         fn #name<'__call>(
             __unit: &'__call __wrpc::Arc<Self>,
             __call: __wrpc::Call<'__call>,
-        ) -> __wrpc::Handling<'__call> {
-            #future
-        }
+        ) -> __wrpc::Handling<'__call> #body
     }
 }
 
 /// Calls the method, and waits for it.
 fn run(member: &Member, signature: &Signature) -> TokenStream {
-    let (method, span) = (&member.method, member.method.span());
+    let (mut method, span) = (member.method.clone(), signature.span);
+    // A path that mixes the user's tokens with the macro's would have a span that reaches back to `#[unit]`.
+    method.set_span(Span::mixed_site().located_at(span));
     let call = |unit: TokenStream, context: TokenStream| {
         let mut inputs: Vec<_> = (0..signature.params.len()).map(|index| args::pass(signature, index)).collect();
         if let Some(position) = signature.context {
@@ -53,34 +56,46 @@ fn run(member: &Member, signature: &Signature) -> TokenStream {
         code_at!(span => Self::#method(#unit, #(#inputs),*))
     };
     if member.blocking {
-        let call = call(code!(&__unit), code!(&__cx));
+        let call = call(code_at!(span => &__unit), code_at!(span => &__cx));
         return code_at! { span => {
             let __unit = ::core::clone::Clone::clone(__unit);
             let __cx = ::core::clone::Clone::clone(__admitted.context());
             __admitted.blocking(move || #call).await?
         }};
     }
-    let call = call(code!(__unit), code!(__admitted.context()));
+    let call = call(code_at!(span => __unit), code_at!(span => __admitted.context()));
     if signature.is_async { code_at!(span => #call.await) } else { call }
 }
 
 /// Turns `__value`, which the method returned, into the answer.
 fn answer(kind: Kind, signature: &Signature) -> TokenStream {
-    // A bound that fails is reported at the argument that has it: make that the return type.
+    // A bound that fails is reported at the argument that has it. This one has tokens enough to cover the return type.
     let span = signature.output.span();
-    let value = covering(&signature.output, code!({ __value }));
+    let value = covering(&signature.output, code_at!(span => (__value,).0));
     match kind {
-        Kind::Procedure => code_at!(span => __wrpc::returned(&__value).kind().reply(__admitted, #value)),
+        Kind::Procedure => code_at!(span => __wrpc::returned(&__value).wrpc_kind().reply(__admitted, #value)),
         Kind::Event => code_at!(span => __wrpc::Empty.reply(__admitted, #value)),
         Kind::Subscription => code_at! { span =>
-            let __value = __wrpc::given(&__value).kind().value(#value)?;
-            let mut __stream = ::core::pin::pin!(__wrpc::stream(#value));
+            let __value = __wrpc::given(&__value).wrpc_kind().value(#value)?;
+            // With one span for this and the uses below, a value that is no stream is reported once.
+            let mut __stream = ::core::pin::pin!(__wrpc::stream(__value));
             let mut __feed = __admitted.open().await?;
             while let ::core::option::Option::Some(__value) = __feed.next(__stream.as_mut()).await {
-                let __value = __wrpc::given(&__value).kind().value(#value)?;
+                let __value = __wrpc::given(&__value).wrpc_kind().value(#value)?;
                 __wrpc::send(&mut __feed, #value)?;
             }
             __feed.done()
         },
     }
+}
+
+/// Stretches `code` over all of `source`, for an error that should underline more than its first token.
+fn covering(source: impl ToTokens, code: TokenStream) -> TokenStream {
+    let spans: Vec<_> = source.into_token_stream().into_iter().map(|token| token.span()).collect();
+    let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return code };
+    let place = |(index, mut token): (usize, TokenTree)| {
+        token.set_span(token.span().located_at(if index == 0 { *first } else { *last }));
+        token
+    };
+    code.into_iter().enumerate().map(place).collect()
 }

@@ -23,9 +23,9 @@ mod validation;
 
 use std::time::Duration;
 
-use proc_macro2::{Ident, Literal, Span, TokenStream, TokenTree};
+use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::ToTokens;
-use syn::{Generics, parse_quote};
+use syn::{Generics, LitStr, parse_quote};
 
 use crate::model::{Emitted, Number, Policy, Unit};
 
@@ -131,25 +131,24 @@ fn number(number: &Number) -> TokenStream {
     }
 }
 
-fn optional(value: Option<impl ToTokens>) -> TokenStream {
+fn optional(value: Option<impl ToTokens>, span: Span) -> TokenStream {
     match value {
-        Some(value) => code!(::core::option::Option::Some(#value)),
-        None => code!(::core::option::Option::None),
+        Some(value) => code_at!(span => ::core::option::Option::Some(#value)),
+        None => code_at!(span => ::core::option::Option::None),
     }
 }
 
-/// An identifier that no user's code can see.
+/// An identifier with the macro's own hygiene.
 fn ident(name: &str) -> Ident {
     Ident::new(name, Span::mixed_site())
 }
 
-/// Stretches `code` over all of `source`, for an error that should underline more than its first token.
-fn covering(source: impl ToTokens, code: TokenStream) -> TokenStream {
-    let spans: Vec<_> = source.into_token_stream().into_iter().map(|token| token.span()).collect();
-    let (Some(first), Some(last)) = (spans.first(), spans.last()) else { return code };
-    let place = |(index, mut token): (usize, TokenTree)| {
-        token.set_span(token.span().located_at(if index == 0 { *first } else { *last }));
-        token
-    };
-    code.into_iter().enumerate().map(place).collect()
+/// As [`ident`], located at `span`.
+fn ident_at(name: &str, span: Span) -> Ident {
+    Ident::new(name, Span::mixed_site().located_at(span))
+}
+
+/// A string literal located at `span`.
+fn text_at(text: &str, span: Span) -> LitStr {
+    LitStr::new(text, Span::mixed_site().located_at(span))
 }

@@ -6,7 +6,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::{Expr, spanned::Spanned};
 
-use super::{args, duration, ident, number};
+use super::{args, duration, ident, number, text_at};
 use crate::model::{ArgKey, Cost, Count, Key, Limit, Member, Policy, Signature, Unit};
 
 pub(super) fn limit(limit: &Limit) -> TokenStream {
@@ -83,12 +83,14 @@ pub(super) fn arg_values(unit: &Unit, member: &Member, signature: &Signature) ->
         keys.extend(policy.arg_keys().filter_map(|key| Some((key_label(key), key_value(key, signature)?))));
         costs.extend(policy.cost.as_ref().and_then(|cost| cost_value(cost, signature)));
     }
-    let (keys, cost_labels, costs) = (keys.values(), costs.keys(), costs.values());
-    code!(__wrpc::ArgValues::new() #(#keys)* #(.cost(#cost_labels, #costs))*)
+    let (keys, cost_labels, costs) =
+        (keys.values(), costs.keys().map(|label| text_at(label, signature.span)), costs.values());
+    code_at!(signature.span => __wrpc::ArgValues::new() #(#keys)* #(.cost(#cost_labels, #costs))*)
 }
 
 fn key_value(key: &ArgKey, signature: &Signature) -> Option<TokenStream> {
-    let (label, fields, span) = (key_label(key), &key.fields, key.param.span());
+    let (fields, span) = (&key.fields, key.param.span());
+    let label = text_at(&key_label(key), span);
     let mut value = args::view(signature, signature.position_of(&key.param)?, span);
     if !fields.is_empty() {
         value = code_at!(span => &(#value) #(.#fields)*);

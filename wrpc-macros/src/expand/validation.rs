@@ -3,7 +3,7 @@
 use proc_macro2::{Span, TokenStream};
 use syn::{Type, spanned::Spanned};
 
-use super::{args, ident, optional};
+use super::{args, ident_at, optional, text_at};
 use crate::{
     model::{Bounds, Param, Place, Rule, RuleKind, Signature},
     tokens::{bare_type, is_named, wrapped_in},
@@ -19,7 +19,7 @@ pub(super) fn validate(signature: &Signature) -> Option<TokenStream> {
     let checks = signature.params.iter().enumerate().filter_map(|(index, it)| param(signature, index, it));
     let checks: Vec<_> = checks.collect();
     (!checks.is_empty()).then(|| {
-        code! {
+        code_at! { signature.span =>
             __wrpc::validate(|__report| { #(#checks)* })?;
         }
     })
@@ -29,16 +29,17 @@ fn param(signature: &Signature, index: usize, param: &Param) -> Option<TokenStre
     let span = param.written.span();
     let dive = param.dive && !is_plain(&param.written);
     let dive =
-        dive.then(|| code_at!(span => __wrpc::Inspect(__value).kind().validate(__value, &mut __path, __report);));
+        dive.then(|| code_at!(span => __wrpc::Inspect(__value).wrpc_kind().validate(__value, &mut __path, __report);));
     if dive.is_none() && param.rules.is_empty() {
         return None;
     }
-    let (name, value, rules) = (&param.name, args::view(signature, index, span), rules(&param.rules, signature));
+    let (name, value, rules) =
+        (text_at(&param.name, span), args::view(signature, index, span), rules(&param.rules, signature));
     let path = match param.place {
-        Place::Field => code!(|| __wrpc::garde::Path::new(#name)),
-        Place::Flattened | Place::Whole => code!(__wrpc::garde::Path::empty),
+        Place::Field => code_at!(span => || __wrpc::garde::Path::new(#name)),
+        Place::Flattened | Place::Whole => code_at!(span => __wrpc::garde::Path::empty),
     };
-    Some(code!({
+    Some(code_at!(span => {
         let __value = #value;
         let mut __path = #path;
         #rules
@@ -65,25 +66,27 @@ fn rule(rule: &Rule, signature: &Signature) -> Option<TokenStream> {
     let span = rule.span;
     let apply = |module, options| code_at!(span => __wrpc::garde::rules::#module::apply(__value, #options));
     let outcome = match &rule.kind {
-        RuleKind::Plain(module) => apply(code!(#module), code!(())),
+        RuleKind::Plain(module) => apply(code_at!(span => #module), code_at!(span => ())),
         RuleKind::Ip(kind) => {
-            let kind = ident(kind);
-            apply(code!(ip), code!((__wrpc::garde::rules::ip::IpKind::#kind,)))
+            let kind = ident_at(kind, span);
+            apply(code_at!(span => ip), code_at!(span => (__wrpc::garde::rules::ip::IpKind::#kind,)))
         }
         RuleKind::Length { mode, bounds: Bounds { min, max } } => {
-            let min = min.as_ref().map_or_else(|| code!(0), |min| code!(#min));
-            let max = max.as_ref().map_or_else(|| code!(::core::primitive::usize::MAX), |max| code!(#max));
-            apply(code!(length::#mode), code!((#min, #max)))
+            let min = min.as_ref().map_or_else(|| code_at!(span => 0), |min| code_at!(span => #min));
+            let max = max
+                .as_ref()
+                .map_or_else(|| code_at!(span => ::core::primitive::usize::MAX), |max| code_at!(span => #max));
+            apply(code_at!(span => length::#mode), code_at!(span => (#min, #max)))
         }
         RuleKind::Range(Bounds { min, max }) => {
-            let (min, max) = (optional(min.as_ref()), optional(max.as_ref()));
-            apply(code!(range), code!((#min, #max)))
+            let (min, max) = (optional(min.as_ref(), span), optional(max.as_ref(), span));
+            apply(code_at!(span => range), code_at!(span => (#min, #max)))
         }
-        RuleKind::Text(module, text) => apply(code!(#module), code!((&#text,))),
-        RuleKind::Matcher(matcher) => apply(code!(pattern), code!((&#matcher,))),
+        RuleKind::Text(module, text) => apply(code_at!(span => #module), code_at!(span => (&#text,))),
+        RuleKind::Matcher(matcher) => apply(code_at!(span => pattern), code_at!(span => (&#matcher,))),
         RuleKind::Regex(regex) => apply(
-            code!(pattern),
-            code!({
+            code_at!(span => pattern),
+            code_at!(span => {
                 use __wrpc::garde::rules::pattern::regex::{StaticPattern, init_pattern};
                 static __PATTERN: StaticPattern = init_pattern!(#regex);
                 (&__PATTERN,)
@@ -91,8 +94,9 @@ fn rule(rule: &Rule, signature: &Signature) -> Option<TokenStream> {
         ),
         RuleKind::Matches(other) => {
             let index = signature.position_of(other)?;
-            let (name, other) = (&signature.params[index].name, args::view(signature, index, other.span()));
-            apply(code!(matches), code!((#name, #other)))
+            let (name, other) =
+                (text_at(&signature.params[index].name, span), args::view(signature, index, other.span()));
+            apply(code_at!(span => matches), code_at!(span => (#name, #other)))
         }
         RuleKind::Custom(function) => code_at!(function.span() => (#function)(__value, &())),
         RuleKind::Dive(context) => return Some(dive(context.as_ref(), span)),
@@ -109,10 +113,12 @@ fn rule(rule: &Rule, signature: &Signature) -> Option<TokenStream> {
             let names = signature.params.iter().map(|param| &param.ident);
             let values = (0..signature.params.len()).map(|index| args::view(signature, index, span));
             let inner = rules(inner, signature);
-            return Some(code!(if { #(#[allow(unused_variables)] let #names = #values;)* #condition } { #inner }));
+            return Some(
+                code_at!(span => if { #(#[allow(unused_variables)] let #names = #values;)* #condition } { #inner }),
+            );
         }
     };
-    Some(code!(__wrpc::note(#outcome, &mut __path, __report);))
+    Some(code_at!(span => __wrpc::note(#outcome, &mut __path, __report);))
 }
 
 fn dive(context: Option<&syn::Expr>, span: Span) -> TokenStream {

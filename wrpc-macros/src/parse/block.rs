@@ -28,7 +28,7 @@ pub(super) struct Method {
     pub(super) attrs: Vec<Attribute>,
     visibility: Visibility,
     pub(super) signature: Signature,
-    body: TokenTree,
+    pub(super) body: TokenTree,
 }
 
 impl Block {

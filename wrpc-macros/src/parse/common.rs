@@ -43,7 +43,7 @@ pub(super) fn common(options: &mut Options, kind: Option<Kind>, errors: &mut Err
     for entry in options.take_all("rate_limit") {
         limit::rate_limit(&entry, &mut common, errors);
     }
-    common.limits_incomplete |= options.may_have("rate_limit");
+    common.limits_incomplete |= !options.lacks("rate_limit");
     for entry in options.take_all("hooks") {
         common.hooks.extend(hooks(&entry, kind, errors));
     }
@@ -75,7 +75,7 @@ fn hook(entry: &Entry, kind: Option<Kind>) -> syn::Result<Hook> {
             format!("`{phase}` is about a connection, not a call; move it to `#[unit(hooks(..))]`")
         }
         ("on_subscribe" | "on_unsubscribe", Some(kind)) if kind != Kind::Subscription => {
-            format!("`{phase}` would never run for a `#[{kind}]`; move it to a `#[subscription]` or to the unit")
+            format!("`{phase}` would never run for this {kind}; move it to a `#[subscription]` or to the unit")
         }
         _ => return Ok(Hook { phase: entry.key.clone(), function: entry.function()? }),
     };

@@ -77,7 +77,10 @@ fn marker(method: &Method, errors: &mut Errors) -> Option<(Kind, TokenStream)> {
         return None;
     };
     for (_, extra) in markers {
-        errors.on(extra.path(), format!("this method is already a `#[{kind}]`; put all its options in that attribute"));
+        errors.on(
+            extra.path(),
+            format!("this method is already marked `#[{kind}]`; put all its options in that attribute"),
+        );
     }
     let options = match &attr.meta {
         Meta::Path(_) => TokenStream::new(),
@@ -118,6 +121,7 @@ fn read(kind: Kind, options: TokenStream, method: &Method, case: Case, errors: &
         doc: common::doc(&method.attrs),
         cfgs: quote!(#(#cfgs)*),
         deprecated: method.attrs.iter().any(|attr| attr.path().is_ident("deprecated")),
+        extent: (method.attrs.first().map_or(ident.span(), |attr| attr.pound_token.span), method.body.span()),
         common,
         route,
         timeout,
@@ -140,7 +144,7 @@ fn options_of(kind: Kind, tokens: TokenStream, errors: &mut Errors) -> Options {
         for entry in options.take_all(name_of(usage)) {
             let message = match entry.name() {
                 "http" => "a route answers one request, so only a `#[procedure]` can have one".to_owned(),
-                name => format!("`{name}` is for a `#[{}]`, and means nothing on a `#[{kind}]`", kinds[0]),
+                name => format!("`{name}` is an option of `#[{}]`, not of `#[{kind}]`", kinds[0]),
             };
             errors.at(entry.span(), format!("{message}; remove it"));
         }

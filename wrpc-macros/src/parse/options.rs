@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use proc_macro2::{Ident, Span, TokenStream};
-use quote::{ToTokens, quote};
+use quote::ToTokens;
 use syn::{
     Expr, Lit, Token,
     ext::IdentExt,
@@ -120,11 +120,6 @@ impl Options {
         !self.cut_short && self.key(name).is_none()
     }
 
-    /// Whether an option that has not been taken may have been lost to a mistake.
-    pub(super) fn may_have(&self, name: &str) -> bool {
-        !self.lacks(name)
-    }
-
     /// The options that have not been taken, in order.
     pub(super) fn rest(self) -> impl Iterator<Item = Entry> {
         self.entries.into_iter().filter(|entry| !matches!(entry.value, Value::Reported))
@@ -168,7 +163,7 @@ impl Entry {
     }
 
     pub(super) fn flag(&self) -> syn::Result<()> {
-        if self.is_flag() { Ok(()) } else { Err(self.wrong("takes no value")) }
+        if self.is_flag() { Ok(()) } else { Err(self.error(format!("`{}` takes no value; write it alone", self.name))) }
     }
 
     pub(super) fn expr(&self) -> syn::Result<&Expr> {
@@ -218,7 +213,9 @@ impl Entry {
                 Some(int.base10_parse().map_err(|_| self.wrong("takes a number from 0 to 4294967295"))?)
             }
             Expr::Lit(_) | Expr::Closure(_) | Expr::Array(_) => return Err(self.wrong("takes a whole number")),
-            Expr::Unary(syn::ExprUnary { op: syn::UnOp::Neg(_), .. }) => return Err(self.wrong("cannot be negative")),
+            Expr::Unary(syn::ExprUnary { op: syn::UnOp::Neg(_), .. }) => {
+                return Err(self.wrong("takes a number with no sign"));
+            }
             _ => None,
         };
         Ok(Number { expr: expr.clone(), literal })
@@ -245,12 +242,14 @@ impl Entry {
 
     /// An error at the value, which shows how the option is used.
     pub(super) fn wrong(&self, problem: &str) -> syn::Error {
-        let at = match &self.value {
-            Value::Assigned(expr) => expr.to_token_stream(),
-            _ => quote!(),
-        };
-        let at = if at.is_empty() { self.key.to_token_stream() } else { at };
-        syn::Error::new_spanned(at, format!("`{}` {problem}, as in `{}`", self.name, self.usage))
+        self.error(format!("`{}` {problem}, as in `{}`", self.name, self.usage))
+    }
+
+    fn error(&self, message: String) -> syn::Error {
+        match &self.value {
+            Value::Assigned(value) => syn::Error::new_spanned(value, message),
+            _ => syn::Error::new(self.span(), message),
+        }
     }
 
     pub(super) fn span(&self) -> Span {

@@ -45,12 +45,18 @@ pub(super) fn signature(kind: Kind, method: &syn::Signature, case: Case, errors:
         ReturnType::Type(_, ty) => (method.asyncness.is_some() || is_future(ty), ty.to_token_stream()),
         ReturnType::Default => (method.asyncness.is_some(), method.ident.to_token_stream()),
     };
-    receiver.and(plain).filter(|()| complete).map(|()| Signature { is_async, context, params, output })
+    receiver.and(plain).filter(|()| complete).map(|()| Signature {
+        span: method.ident.span(),
+        is_async,
+        context,
+        params,
+        output,
+    })
 }
 
 fn receiver(kind: Kind, method: &syn::Signature) -> syn::Result<()> {
     let Some(receiver) = method.receiver() else {
-        let message = format!("a `#[{kind}]` is a method: add `&self` as its first parameter");
+        let message = format!("this {kind} must be a method: add `&self` as its first parameter");
         return Err(syn::Error::new(method.ident.span(), message));
     };
     let message = match &receiver.kind {
@@ -73,15 +79,13 @@ fn plain(kind: Kind, method: &syn::Signature) -> syn::Result<()> {
     if let syn::Safety::Unsafe(token) = &method.safety {
         return Err(syn::Error::new_spanned(
             token,
-            format!("a `#[{kind}]` is called by peers, so it cannot be `unsafe`"),
+            format!("this {kind} is called by peers, so it cannot be `unsafe`"),
         ));
     }
     match method.generics.params.iter().find(|param| !matches!(param, GenericParam::Lifetime(_))) {
         Some(generic) => Err(syn::Error::new_spanned(
             generic,
-            format!(
-                "a `#[{kind}]` cannot be generic, as a caller cannot choose a type; name one, or make the unit generic"
-            ),
+            format!("callers of this {kind} cannot choose a type; name one, or make the unit generic instead"),
         )),
         None => Ok(()),
     }

@@ -11,56 +11,69 @@ use serde::{
     forward_to_deserialize_any,
 };
 
-/// A type that a parameter may have.
+/// One parameter: its key, and the seed of its value.
+#[derive(Clone, Copy, Debug)]
+pub struct Field<S> {
+    key: &'static str,
+    seed: S,
+}
+
+/// A parameter of type `T`.
+#[inline]
+pub fn param<T>() -> Param<T> {
+    Param(Undecodable(PhantomData))
+}
+
+/// Makes the [`Field`] of a type that is `Deserialize`. For any other, method lookup goes on to [`Undecodable`].
+#[derive(Debug)]
+pub struct Param<T>(Undecodable<T>);
+
+impl<'de, T: Deserialize<'de>> Param<T> {
+    /// The field that has this key.
+    #[inline]
+    pub fn wrpc_field(&self, key: &'static str) -> Field<PhantomData<T>> {
+        Field { key, seed: PhantomData }
+    }
+}
+
+impl<T> Deref for Param<T> {
+    type Target = Undecodable<T>;
+
+    fn deref(&self) -> &Undecodable<T> {
+        &self.0
+    }
+}
+
+/// Stands in for the seed of a type that has none, so that the mistake is reported once and not at each later bound.
+#[derive(Debug)]
+pub struct Undecodable<T>(PhantomData<T>);
+
+impl<T> Undecodable<T> {
+    /// Cannot be called: its bound is the error message.
+    pub fn wrpc_field(&self, key: &'static str) -> Field<&Self>
+    where
+        T: Argument,
+    {
+        Field { key, seed: self }
+    }
+}
+
+impl<'de, T> DeserializeSeed<'de> for &Undecodable<T> {
+    type Value = T;
+
+    fn deserialize<D: Deserializer<'de>>(self, _: D) -> Result<T, D::Error> {
+        Err(de::Error::custom("this type cannot be decoded"))
+    }
+}
+
+/// Implemented for nothing.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be read from a call's arguments",
     label = "this type does not implement `Deserialize`",
-    note = "add `#[derive(serde::Deserialize)]` to it",
+    note = "add `#[derive(serde::Deserialize)]` to it, or to the type of yours that it holds",
     note = "a member's parameters are `&self`, then perhaps `&Context`, then what the caller sends"
 )]
-pub trait Argument<'de>: Sized {
-    /// Decodes a value.
-    fn decode<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error>;
-}
-
-#[diagnostic::do_not_recommend]
-impl<'de, T: Deserialize<'de>> Argument<'de> for T {
-    #[inline]
-    fn decode<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        T::deserialize(deserializer)
-    }
-}
-
-/// One parameter: its key, and its type. It is also the seed of that key's value.
-pub struct Field<T>(&'static str, PhantomData<fn() -> T>);
-
-/// The parameter of type `T` that has this key.
-pub fn field<T>(key: &'static str) -> Field<T> {
-    Field(key, PhantomData)
-}
-
-impl<T> fmt::Debug for Field<T> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.0)
-    }
-}
-
-impl<T> Clone for Field<T> {
-    fn clone(&self) -> Self {
-        *self
-    }
-}
-
-impl<T> Copy for Field<T> {}
-
-impl<'de, T: Argument<'de>> DeserializeSeed<'de> for Field<T> {
-    type Value = T;
-
-    #[inline]
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<T, D::Error> {
-        T::decode(deserializer)
-    }
-}
+pub trait Argument {}
 
 /// A list of [`Field`]s.
 pub trait Fields<'de>: Copy {
@@ -97,20 +110,20 @@ impl<'de> Fields<'de> for () {
     }
 }
 
-impl<'de, T: Argument<'de>, Rest: Fields<'de>> Fields<'de> for (Field<T>, Rest) {
-    type Values = (T, Rest::Values);
-    type Slots = (Option<T>, Rest::Slots);
+impl<'de, S: DeserializeSeed<'de> + Copy, Rest: Fields<'de>> Fields<'de> for (Field<S>, Rest) {
+    type Values = (S::Value, Rest::Values);
+    type Slots = (Option<S::Value>, Rest::Slots);
 
     #[inline]
     fn position(&self, key: &str) -> Option<usize> {
-        if self.0.0 == key { Some(0) } else { Some(self.1.position(key)? + 1) }
+        if self.0.key == key { Some(0) } else { Some(self.1.position(key)? + 1) }
     }
 
     #[inline]
     fn fill<M: MapAccess<'de>>(self, slots: &mut Self::Slots, position: usize, map: &mut M) -> Result<(), M::Error> {
         match (position, &mut slots.0) {
-            (0, Some(_)) => Err(de::Error::duplicate_field(self.0.0)),
-            (0, slot) => map.next_value_seed(self.0).map(|value| *slot = Some(value)),
+            (0, Some(_)) => Err(de::Error::duplicate_field(self.0.key)),
+            (0, slot) => map.next_value_seed(self.0.seed).map(|value| *slot = Some(value)),
             _ => self.1.fill(&mut slots.1, position - 1, map),
         }
     }
@@ -119,7 +132,7 @@ impl<'de, T: Argument<'de>, Rest: Fields<'de>> Fields<'de> for (Field<T>, Rest) 
     fn finish<E: de::Error>(self, (slot, rest): Self::Slots) -> Result<Self::Values, E> {
         let value = match slot {
             Some(value) => value,
-            None => T::decode(Absent(self.0.0, PhantomData::<E>))?,
+            None => self.0.seed.deserialize(Absent(self.0.key, PhantomData::<E>))?,
         };
         Ok((value, self.1.finish(rest)?))
     }
@@ -179,34 +192,50 @@ impl<'de, E: de::Error> Deserializer<'de> for Absent<E> {
     }
 }
 
-/// The seed of a type that is the whole argument object.
+/// The seed of a type that is all of the arguments.
 #[derive(Clone, Copy, Debug)]
-pub struct Whole<F>(pub F);
+pub struct Whole<S>(pub Field<S>);
 
-impl<'de, T: Argument<'de>> DeserializeSeed<'de> for Whole<Field<T>> {
-    type Value = T;
+impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Whole<S> {
+    type Value = S::Value;
 
     #[inline]
-    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<T, D::Error> {
-        T::decode(OnlyObject(deserializer))
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<S::Value, D::Error> {
+        self.0.seed.deserialize(NotByPosition(deserializer))
     }
 }
 
-/// Keeps a derived struct from taking an array's items as its fields, by position.
-struct OnlyObject<D>(D);
+/// Keeps a derived struct from taking an array's items as its fields, by position. Other types decode as ever.
+struct NotByPosition<D>(D);
 
-impl<'de, D: Deserializer<'de>> Deserializer<'de> for OnlyObject<D> {
+macro_rules! pass_on {
+    ($($method:ident($($input:ident: $type:ty),*))*) => {$(
+        #[inline]
+        fn $method<V: Visitor<'de>>(self, $($input: $type,)* visitor: V) -> Result<V::Value, D::Error> {
+            self.0.$method($($input,)* visitor)
+        }
+    )*};
+}
+
+impl<'de, D: Deserializer<'de>> Deserializer<'de> for NotByPosition<D> {
     type Error = D::Error;
 
-    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+    #[inline]
+    fn deserialize_struct<V: Visitor<'de>>(
+        self,
+        _: Name,
+        _: &'static [Name],
+        visitor: V,
+    ) -> Result<V::Value, D::Error> {
         self.0.deserialize_map(ObjectVisitor(visitor))
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, D::Error> {
+        // Arguments are never null: absent ones arrive as an empty object.
         visitor.visit_some(self)
     }
 
-    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: &'static str, visitor: V) -> Result<V::Value, D::Error> {
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, name: Name, visitor: V) -> Result<V::Value, D::Error> {
         // No struct is named with `$`: that is how `RawValue` and its like speak to their own format.
         if name.starts_with('$') {
             return self.0.deserialize_newtype_struct(name, visitor);
@@ -214,20 +243,19 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for OnlyObject<D> {
         visitor.visit_newtype_struct(self)
     }
 
-    fn deserialize_enum<V: Visitor<'de>>(
-        self,
-        name: &'static str,
-        variants: &'static [&'static str],
-        visitor: V,
-    ) -> Result<V::Value, D::Error> {
-        self.0.deserialize_enum(name, variants, visitor)
-    }
-
-    forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit unit_struct seq tuple
-        tuple_struct map struct identifier ignored_any
+    pass_on! {
+        deserialize_any() deserialize_bool() deserialize_char() deserialize_f32() deserialize_f64()
+        deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
+        deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
+        deserialize_str() deserialize_string() deserialize_bytes() deserialize_byte_buf()
+        deserialize_seq() deserialize_map() deserialize_identifier() deserialize_ignored_any()
+        deserialize_unit() deserialize_unit_struct(name: Name)
+        deserialize_tuple(length: usize) deserialize_tuple_struct(name: Name, length: usize)
+        deserialize_enum(name: Name, variants: &'static [Name])
     }
 }
+
+type Name = &'static str;
 
 /// Words the refusal of other values for the caller, who does not know the type's name.
 struct ObjectVisitor<V>(V);

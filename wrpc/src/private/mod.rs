@@ -13,7 +13,7 @@ pub use serde;
 pub use wrpc_macros::policy;
 
 pub use self::{
-    args::{Object, Text, Whole, field},
+    args::{Object, Text, Whole, param},
     meta::MetaValue,
     outcome::{Empty, given, returned, send, stream},
     validation::{HasRules, Inspect, note, validate},
@@ -31,6 +31,13 @@ pub type Handling<'a> = BoxFuture<'a, Result<Output>>;
 
 /// The generated function of one member.
 pub type Handler<U> = for<'a> fn(&'a Arc<U>, Call<'a>) -> Handling<'a>;
+
+/// [`Call::admit`], with `Send` in its signature. Else the user's build would prove that anew for every member, through
+/// all of the pipeline's futures.
+#[inline]
+pub fn admit(call: Call<'_>, values: ArgValues) -> impl Future<Output = Result<Admitted<'_>>> + Send {
+    call.admit(values)
+}
 
 /// Calls a function of the context. The bound gives a closure's parameter its type.
 #[inline]

@@ -1,10 +1,10 @@
 //! Tells by type, never by spelling, what a method returned: nothing, a value, or a `Result` of either.
 //!
-//! Generated code calls `returned(&value).kind()`. Method lookup follows `Deref` from the most specific probe to the
-//! least, and stops at the first that has a `kind` for this type. No `kind` has a bound: a `Result` whose error does
+//! Generated code calls `returned(&value).wrpc_kind()`. Method lookup follows `Deref` from the most specific probe to the
+//! least, and stops at the first that has a `wrpc_kind` for this type. No `wrpc_kind` has a bound: a `Result` whose error does
 //! not convert must be a compile error in the next call, not fall through and go out as `{"Err": ..}`.
 
-use std::{any::type_name, marker::PhantomData, ops::Deref};
+use std::{any::type_name, convert::Infallible, marker::PhantomData, ops::Deref};
 
 use futures_util::Stream;
 use serde::Serialize;
@@ -39,7 +39,7 @@ macro_rules! kinds {
         impl$(<$($generic),*>)? $probe {
             /// What kind of value this is.
             #[inline]
-            pub fn kind(&self) -> $kind {
+            pub fn wrpc_kind(&self) -> $kind {
                 $kind
             }
         }
@@ -78,8 +78,8 @@ pub struct Empty;
 impl Empty {
     /// Answers with nothing, or with the error.
     #[inline]
-    pub fn reply(self, admitted: Admitted<'_>, value: impl NoValue) -> Result<Output> {
-        value.into_result()?;
+    pub fn reply(self, admitted: Admitted<'_>, value: impl NoValue<Error: IntoError>) -> Result<Output> {
+        value.into_result().map_err(IntoError::into_error)?;
         admitted.done()
     }
 }
@@ -165,7 +165,7 @@ fn hidden_result(name: &str) -> Error {
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be sent to a caller",
     label = "`{Self}` does not implement `Serialize`",
-    note = "add `#[derive(serde::Serialize)]` to it",
+    note = "add `#[derive(serde::Serialize)]` to it, or to the type of yours that it holds",
     note = "a procedure returns a `Serialize` type, `()`, or a `Result` of either; a stream needs `#[subscription]`"
 )]
 pub trait Reply {
@@ -207,22 +207,30 @@ impl<E: Into<Error>> IntoError for E {
     note = "return nothing, or make this method a `#[procedure]`"
 )]
 pub trait NoValue {
+    /// What it can fail with.
+    type Error;
+
     /// The error, if there is one.
-    fn into_result(self) -> Result<()>;
+    fn into_result(self) -> Result<(), Self::Error>;
 }
 
 #[diagnostic::do_not_recommend]
 impl NoValue for () {
+    type Error = Infallible;
+
     #[inline]
-    fn into_result(self) -> Result<()> {
+    fn into_result(self) -> Result<(), Infallible> {
         Ok(())
     }
 }
 
-impl<E: IntoError> NoValue for Result<(), E> {
+#[diagnostic::do_not_recommend]
+impl<E> NoValue for Result<(), E> {
+    type Error = E;
+
     #[inline]
-    fn into_result(self) -> Result<()> {
-        self.map_err(E::into_error)
+    fn into_result(self) -> Self {
+        self
     }
 }
 
@@ -244,7 +252,7 @@ pub trait Flat {
     note = "to answer with one value, make this method a `#[procedure]`"
 )]
 pub trait Values {
-    /// The stream. As a type of its own, it keeps a failed bound from being reported again by each use.
+    /// The stream.
     type Stream: Stream;
 
     /// Gives the stream.

@@ -35,13 +35,13 @@ fn refusal(report: &Report) -> Error {
     }))
 }
 
-/// Tells by type whether a value has rules: `kind` is its own method if so, and else is found through `Deref`.
+/// Tells by type whether a value has rules: `wrpc_kind` is its own method if so, and else is found through `Deref`.
 #[derive(Debug)]
 pub struct Inspect<'a, T>(pub &'a T);
 
 impl<T: Validate> Inspect<'_, T> {
     /// The value has rules.
-    pub fn kind(&self) -> HasRules {
+    pub fn wrpc_kind(&self) -> HasRules {
         HasRules
     }
 }
@@ -61,7 +61,7 @@ pub struct HasRules;
 impl HasRules {
     /// Applies the rules. The bound on their context is here, so that lacking it is an error and not a silent pass.
     #[inline]
-    pub fn validate<T>(&self, value: &T, path: &mut dyn FnMut() -> Path, report: &mut Report)
+    pub fn validate<T>(self, value: &T, path: &mut dyn FnMut() -> Path, report: &mut Report)
     where
         T: Validate<Context: RuleContext>,
     {
@@ -75,13 +75,13 @@ pub struct NoRules;
 
 impl NoRules {
     /// The value has no rules.
-    pub fn kind(&self) -> Self {
+    pub fn wrpc_kind(&self) -> Self {
         Self
     }
 
     /// Does nothing.
     #[inline]
-    pub fn validate<T>(&self, _: &T, _: &mut dyn FnMut() -> Path, _: &mut Report) {}
+    pub fn validate<T>(self, _: &T, _: &mut dyn FnMut() -> Path, _: &mut Report) {}
 }
 
 /// The context of a type's rules.

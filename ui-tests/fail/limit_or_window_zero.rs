@@ -1,0 +1,16 @@
+use wrpc::unit;
+
+struct Auth;
+
+#[unit]
+impl Auth {
+    #[procedure(rate_limit(limit = 0, window = "60s"))]
+    fn login(&self) {}
+
+    #[procedure(rate_limit(limit = 5, window = "0s"))]
+    fn logout(&self) {}
+}
+
+fn main() {
+    let _ = wrpc::Router::builder().unit(Auth);
+}

@@ -1,0 +1,16 @@
+use wrpc::unit;
+
+struct Auth;
+
+#[unit]
+impl Auth {
+    #[procedure(rate_limit(off, limit = 5, window = "60s"))]
+    fn login(&self) {}
+
+    #[procedure(rate_limit(off), rate_limit(limit = 5, window = "60s"))]
+    fn logout(&self) {}
+}
+
+fn main() {
+    let _ = wrpc::Router::builder().unit(Auth);
+}

@@ -1,0 +1,18 @@
+use wrpc::{Stream, unit};
+
+struct Auth;
+
+#[unit]
+impl Auth {
+    #[subscription(http = "GET /sign-ins")]
+    fn sign_ins(&self) -> Box<dyn Stream<Item = u8> + Send + Unpin> {
+        unimplemented!()
+    }
+
+    #[event(http = "POST /typing")]
+    fn typing(&self) {}
+}
+
+fn main() {
+    let _ = wrpc::Router::builder().unit(Auth);
+}
