@@ -1,10 +1,8 @@
-use std::sync::{Arc, Mutex};
-
 use serde_json::json;
 use wrpc::{Server, transport::ForwardingHeader};
 
 use super::shop;
-use crate::support::{serve, start};
+use crate::support::{log::Log, serve, start};
 
 fn behind_proxy() -> Server {
     Server::new(shop::router()).trust_proxy("127.0.0.1/32".parse().unwrap())
@@ -37,31 +35,13 @@ async fn only_the_configured_header_is_read() {
     }
 }
 
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl std::io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.lock().unwrap().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
-
 #[tokio::test]
 async fn an_untrusted_forwarding_header_changes_nothing_and_warns_once() {
-    let log = Log::default();
-    let writer = log.clone();
-    // With a single subscriber, tracing lets whichever thread logs a line first decide for all whether it is wanted.
-    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
-    let _logging =
-        tracing::subscriber::set_default(tracing_subscriber::fmt().with_writer(move || writer.clone()).finish());
+    let log = Log::capture();
     let server = serve(&shop::router()).await;
     for (forwarded, status) in [("192.0.2.1", 200), ("192.0.2.2", 429), ("192.0.2.3", 429)] {
         assert_eq!(server.get("/api/limited").header("x-forwarded-for", forwarded).await.status, status);
     }
-    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+    let log = log.text();
     assert_eq!(log.matches("`trust_proxy`").count(), 1, "{log}");
 }
