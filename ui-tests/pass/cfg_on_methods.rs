@@ -1,6 +1,6 @@
 struct Files;
 
-#[wrpc::unit]
+#[wrpc::unit(client)]
 impl Files {
     #[cfg(not(test))]
     #[procedure(http = "GET /files", rate_limit(limit = MISSING, window = "1s"))]

@@ -15,6 +15,8 @@ pub(crate) struct Unit {
     pub(crate) doc: Vec<Expr>,
     pub(crate) common: Common,
     pub(crate) three_part_args: bool,
+    /// The name of its typed client, if it has one.
+    pub(crate) client: Option<Ident>,
     pub(crate) emits: Vec<Emitted>,
     pub(crate) members: Vec<Member>,
 }
@@ -90,8 +92,22 @@ pub(crate) struct Member {
     pub(crate) max_open: Option<Number>,
     pub(crate) blocking: bool,
     pub(crate) abort_on_cancel: bool,
+    /// `None` if the typed client leaves it out.
+    pub(crate) client: Option<Returns>,
     /// `None` if the method cannot be called as it is written.
     pub(crate) signature: Option<Signature>,
+}
+
+/// Where the type that a client decodes is found.
+pub(crate) enum Returns {
+    /// In what the method returns.
+    Value(Type),
+    /// In the items of a stream, as they are written.
+    Item(Type),
+    /// In the items of this stream, which only the compiler knows.
+    Stream(Type),
+    /// `client(returns = Type)`.
+    Declared(Type),
 }
 
 pub(crate) struct Signature {
@@ -277,6 +293,14 @@ impl Unit {
     /// The unit's limits that apply to `member`, then its own.
     pub(crate) fn limits_of<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = &'a Limit> {
         self.inherited_limits(member).iter().chain(&member.common.limits)
+    }
+}
+
+impl Emitted {
+    /// The name of the client's method that receives it.
+    pub(crate) fn listener(&self) -> Ident {
+        let verb = if self.answer.is_some() { "answer" } else { "on" };
+        Ident::new(&format!("{verb}_{}", self.constant.to_string().to_lowercase()), self.constant.span())
     }
 }
 

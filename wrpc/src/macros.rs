@@ -37,6 +37,7 @@
 /// | `rate_limit(..)` | One bucket across all members, beside their own. See [`policy!`](crate::policy). |
 /// | `hooks(on_request = audit)` | [`Hooks`](crate::Hooks) for all members, and `on_connect` and `on_disconnect`. |
 /// | `emits(..)` | The events that the unit sends; see below. |
+/// | `client` | Generates a typed [`Client`](crate::Client), named like `AuthClient` unless given as `client = Name`. |
 /// | `three_part_args` | Packets for a member with a route carry `{params, query, body}`, as the JavaScript client sends them. |
 /// | `crate = path` | Where wrpc is, if it is not `::wrpc`. |
 ///
@@ -94,6 +95,7 @@ pub use wrpc_macros::unit;
 /// | `queue(concurrency = 4, size = 100, timeout = "5s")` | How many calls run at once, how many wait (1,000), and for how long. |
 /// | `blocking` | Runs a plain `fn` on a thread where it may block. |
 /// | `abort_on_cancel` | Drops the handler when its caller cancels or disconnects. By default it runs to its end. |
+/// | `client(returns = Type)`, `client(skip)` | Names the type that the unit's typed client decodes, or leaves the member out of it. |
 /// | `hooks(pre_handler = check)` | [`Hooks`](crate::Hooks) for this member. |
 /// | `meta(tier = "gold")` | Constants for hooks, through [`Descriptor::meta`](crate::descriptor::Descriptor::meta). Introspection shows them. |
 pub use wrpc_macros::procedure;

@@ -6,6 +6,7 @@ mod events;
 mod reconnecting;
 mod scripted;
 mod subscriptions;
+mod typed;
 
 use std::{
     sync::{

@@ -16,6 +16,7 @@ macro_rules! code_at {
 
 mod args;
 mod assertions;
+mod client;
 mod descriptor;
 mod handler;
 mod policy;
@@ -39,6 +40,7 @@ pub(crate) fn unit(unit: &Unit) -> TokenStream {
         code!(#cfgs Self::#handler)
     });
     let events = events(unit);
+    let client = client::client(unit);
     let assertions = assertions::unit(unit);
 
     let generics = shareable(&unit.generics);
@@ -68,6 +70,8 @@ pub(crate) fn unit(unit: &Unit) -> TokenStream {
             #events
             #assertions
         };
+
+        #client
     }
 }
 

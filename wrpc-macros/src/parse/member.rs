@@ -6,7 +6,7 @@ use syn::{Attribute, FnArg, Meta};
 
 use super::{
     block::Method,
-    common,
+    client, common,
     names::{self, Case},
     options::{Entry, Options, Usage, name_of, spanned},
     route,
@@ -28,6 +28,7 @@ const OPTIONS: &[(Usage, &[Kind])] = &[
     ("blocking", &[Kind::Procedure, Kind::Event]),
     ("abort_on_cancel", &[Kind::Procedure]),
     ("max_open = 3", &[Kind::Subscription]),
+    ("client(skip)", &[Kind::Procedure, Kind::Subscription, Kind::Event]),
 ];
 
 /// Reads a method and removes its helper attributes. `None` for an ordinary method.
@@ -104,6 +105,7 @@ fn read(kind: Kind, options: TokenStream, method: &Method, case: Case, errors: &
     let max_open = options.read("max_open", errors, Entry::positive_number);
     let mut blocking = options.read("blocking", errors, |entry| entry.flag().map(|()| entry.span()));
     let abort_on_cancel = options.read("abort_on_cancel", errors, |entry| entry.flag().map(|()| entry.span()));
+    let client = client::returns(&mut options, kind, &method.signature, errors);
     let signature = signature::signature(kind, &method.signature, case, errors);
 
     if let Some(blocking) = blocking.take_if(|_| signature.as_ref().is_some_and(|signature| signature.is_async)) {
@@ -129,6 +131,7 @@ fn read(kind: Kind, options: TokenStream, method: &Method, case: Case, errors: &
         max_open,
         blocking: blocking.is_some(),
         abort_on_cancel: abort_on_cancel.is_some(),
+        client,
         signature,
     }
 }

@@ -1,6 +1,7 @@
 //! Reads attributes and signatures into the model.
 
 mod block;
+mod client;
 mod common;
 mod emits;
 mod limit;
@@ -21,7 +22,7 @@ use self::{
     names::Case,
     options::{Entry, Options, Usage},
 };
-pub(crate) use self::{limit::shared_policy, member::without_helpers};
+pub(crate) use self::{client::generic_in, limit::shared_policy, member::without_helpers};
 use crate::{errors::Errors, model::Unit, tokens::last_segment};
 
 const OPTIONS: &[Usage] = &[
@@ -29,6 +30,7 @@ const OPTIONS: &[Usage] = &[
     "version = 2",
     r#"rename_all = "camelCase""#,
     "emits(message = Message)",
+    "client = AuthClient",
     "three_part_args",
     "crate = my_wrpc",
 ];
@@ -47,11 +49,12 @@ pub(crate) fn unit(options: TokenStream, item: TokenStream, errors: &mut Errors)
     let key = key(&block, &mut options, errors);
     let case = options.read("rename_all", errors, Case::parse).unwrap_or_default();
     let three_part_args = options.flag("three_part_args", errors);
+    let client = client::name(&mut options, &block.ty, errors);
     let emits = options.take_all("emits").iter().flat_map(|entry| emits::emits(entry, case, errors)).collect();
     let common = common::common(&mut options, None, errors);
     let members = block.methods().filter_map(|method| member::member(method, case, errors)).collect();
 
-    let unit = Unit {
+    let mut unit = Unit {
         wrpc,
         ty: block.ty.clone(),
         generics: block.generics.clone(),
@@ -59,9 +62,11 @@ pub(crate) fn unit(options: TokenStream, item: TokenStream, errors: &mut Errors)
         doc: common::doc(&block.attrs),
         common,
         three_part_args,
+        client,
         emits,
         members,
     };
+    client::check(&mut unit, errors);
     (block.into_token_stream(), Some(unit))
 }
 

@@ -1,6 +1,7 @@
 //! All that generated code names. Not public API: it changes with the macros, which are pinned to this version.
 
 mod args;
+pub mod client;
 mod meta;
 mod outcome;
 mod validation;
