@@ -13,7 +13,7 @@ struct Strict(u8);
 #[wrpc::unit(client, meta(most = MOST))]
 impl Strict {
     #[procedure(rate_limit(limit = MOST, window = "1s", key = arg(name), cost = |items| items.len()))]
-    async fn call(&self, cx: &Context, #[garde(pattern("^a"))] name: &str, items: &[u8]) -> Result<usize> {
+    async fn call(&self, cx: &Context, #[garde(pattern("^[a-z]+$"))] name: &str, items: &[u8]) -> Result<usize> {
         cx.cancelled().await;
         cx.require_session().map(|_| name.len() + items.len() + usize::from(self.0))
     }
