@@ -29,6 +29,8 @@ mod manual {
     }
 
     pages! {
+        cluster "docs/cluster.md"
+        deployment "docs/deployment.md"
         hosting "docs/hosting.md"
         http "docs/http.md"
         limit_stores "docs/limit-stores.md"

@@ -37,6 +37,7 @@
 
 pub mod client;
 mod clock;
+pub mod cluster;
 mod dispatch;
 mod eager;
 pub mod limit;

@@ -1,14 +1,10 @@
 //! What callers and operators are told.
 
 use std::{
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
+    sync::{Arc, Mutex},
     time::Duration,
 };
 
-use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
 use serde_json::json;
 use wrpc::{
     Context, Error, Router,
@@ -16,7 +12,7 @@ use wrpc::{
 };
 
 use super::{Rig, Sender, limit_headers, per_minute};
-use crate::support::log::Log;
+use crate::support::{counters::Counters, log::Log};
 
 /// The headers of an allowed call, and of a refused one 15 seconds later.
 async fn headers_of(headers: impl Into<Headers>) -> [Vec<String>; 2] {
@@ -115,42 +111,19 @@ async fn callbacks_hear_of_allowed_refused_and_banned_calls() {
     assert_eq!(*heard.lock().unwrap(), expected.map(|(event, left)| format!("{event} 127.0.0.1 default {left}")));
 }
 
-/// The limiter's counters, by the values of their labels.
-#[derive(Default)]
-struct Counters(Mutex<Vec<(String, Arc<AtomicU64>)>>);
-
-impl Recorder for Counters {
-    fn register_counter(&self, key: &Key, _: &Metadata<'_>) -> Counter {
-        let counter = Arc::<AtomicU64>::default();
-        if key.name() == "wrpc_limit_decisions_total" {
-            let labels: Vec<_> = key.labels().map(|label| label.value()).collect();
-            self.0.lock().unwrap().push((labels.join(" "), Arc::clone(&counter)));
-        }
-        Counter::from_arc(counter)
-    }
-
-    fn register_gauge(&self, _: &Key, _: &Metadata<'_>) -> Gauge {
-        Gauge::noop()
-    }
-
-    fn register_histogram(&self, _: &Key, _: &Metadata<'_>) -> Histogram {
-        Histogram::noop()
-    }
-
-    fn describe_counter(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-    fn describe_gauge(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-    fn describe_histogram(&self, _: KeyName, _: Option<Unit>, _: SharedString) {}
-}
-
 #[tokio::test]
 async fn metrics_count_each_policys_decisions() {
-    let (counters, rig) = (Counters::default(), Rig::new(Router::builder().default_limit(per_minute(2).ban(3))).await);
+    let (counters, rig) = (
+        Counters::of("wrpc_limit_decisions_total"),
+        Rig::new(Router::builder().default_limit(per_minute(2).ban(3))).await,
+    );
     let _installed = metrics::set_default_local_recorder(&counters);
     rig.statuses("plain/a", 6).await;
 
-    let counters = counters.0.lock().unwrap();
-    let counts: Vec<_> = counters.iter().map(|(labels, count)| (labels.as_str(), count.load(Relaxed))).collect();
-    assert_eq!(counts, [("default allowed false", 2), ("default refused false", 3), ("default banned false", 1)]);
+    assert_eq!(
+        ["allowed", "refused", "banned"].map(|outcome| counters.get(&format!("default {outcome} false"))),
+        [2, 3, 1]
+    );
 }
 
 #[tokio::test]

@@ -1,9 +1,11 @@
 //! Servers on loopback, and small clients for them that share no code with wrpc's own.
 #![allow(dead_code, unreachable_pub)]
 
+pub(crate) mod counters;
 pub mod http;
 pub(crate) mod log;
 pub(crate) mod nats;
+pub(crate) mod nginx;
 pub(crate) mod peer;
 pub(crate) mod redis;
 pub(crate) mod sse;

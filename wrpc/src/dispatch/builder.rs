@@ -8,6 +8,7 @@ use std::{
 };
 
 use http::{Extensions, HeaderName};
+use tokio::runtime::Handle;
 
 use super::{
     Bounds, Hooks, Introspection, Kind, Router, Target, Unit, UnitDescriptor, consume,
@@ -19,6 +20,7 @@ use super::{
 };
 use crate::{
     Clock, Identity, Result, Rooms,
+    cluster::{Backplane, Relay},
     session::{self, SessionStore, Sessions},
 };
 
@@ -34,6 +36,7 @@ pub struct RouterBuilder {
     introspection: Introspection,
     token_header: Option<HeaderName>,
     sessions: session::Settings,
+    backplane: Option<Arc<dyn Backplane>>,
     pub(super) limits: limits::Settings,
 }
 
@@ -82,7 +85,13 @@ impl RouterBuilder {
 
     /// Keeps sessions in this store instead of in memory.
     pub fn session_store(mut self, store: impl SessionStore) -> Self {
-        self.sessions.store = Some(Box::new(store));
+        self.sessions.store = Some(Arc::new(store));
+        self
+    }
+
+    /// Carries events for rooms and users, and the endings of sessions, to the other nodes on this backplane.
+    pub fn backplane(mut self, backplane: impl Backplane) -> Self {
+        self.backplane = Some(Arc::new(backplane));
         self
     }
 
@@ -95,6 +104,13 @@ impl RouterBuilder {
     /// Sets how many sessions memory holds (1,000,000). Past that, signing in is a 503; nobody is signed out.
     pub fn max_sessions(mut self, most: usize) -> Self {
         self.sessions.capacity = most;
+        self
+    }
+
+    /// Sets how many sessions one user has at once (100; in memory, half of [`max_sessions`](Self::max_sessions) at
+    /// most). Signing in once more ends the one of them that expires first.
+    pub fn max_sessions_per_user(mut self, most: usize) -> Self {
+        self.sessions.per_user = most;
         self
     }
 
@@ -118,7 +134,7 @@ impl RouterBuilder {
         F: Fn(String) -> Fut + Send + Sync + 'static,
         Fut: Future<Output = Result<Option<Identity>>> + Send + 'static,
     {
-        self.sessions.authenticator = Some(Box::new(move |token| Box::pin(authenticate(token))));
+        self.sessions.authenticator = Some(Arc::new(move |token| Box::pin(authenticate(token))));
         self
     }
 
@@ -135,6 +151,14 @@ impl RouterBuilder {
         mistakes.extend(self.bounds.mistake());
         if self.sessions.store.is_some() && self.sessions.authenticator.is_some() {
             mistakes.push("an `authenticator` takes the place of a `session_store`: set one of them".into());
+        }
+        if self.sessions.per_user == 0 {
+            mistakes.push("`max_sessions_per_user` must be at least 1".into());
+        }
+        if (self.sessions.store.is_some() || self.backplane.is_some()) && Handle::try_current().is_err() {
+            mistakes.push(
+                "a `session_store` or `backplane` starts with its router: build it inside a Tokio runtime".into(),
+            );
         }
         self.units.extend(system::units(self.introspection));
 
@@ -154,14 +178,15 @@ impl RouterBuilder {
             .filter(|(_, descriptor)| descriptor.kind() != Kind::Consumer)
             .map(|(target, descriptor)| (descriptor.method(), target))
             .partition(|(_, target)| entries[target.0].descriptor.kind() == Kind::Event);
+        let relay = self.backplane.map(|backplane| Relay::start(backplane, &self.clock));
         let router = Router(Arc::new(Shared {
             entries,
             methods,
             events,
             routes,
             limiter,
-            sessions: Sessions::new(self.sessions, &self.clock),
-            rooms: Rooms::new(self.bounds.rooms_per_connection),
+            sessions: Sessions::new(self.sessions, &self.clock, relay.clone()),
+            rooms: Rooms::new(self.bounds.rooms_per_connection, relay),
             token_header: self.token_header,
             state: self.state,
             bounds: self.bounds,

@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::future::join_all;
 use http::{Extensions, HeaderName};
 use parking_lot::Mutex;
 
@@ -14,7 +15,7 @@ use super::{
     Bounds, Connection, Descriptor, Kind, RouterBuilder, Target, UnitDescriptor, entry::Entry, limits::Limiter,
     load::Load, outbox::Closing, routes::Routes,
 };
-use crate::{Clock, ConnectionId, Error, Result, Rooms, protocol::Close, session::Sessions};
+use crate::{Clock, ConnectionId, Error, Result, Rooms, cluster::Relay, protocol::Close, session::Sessions};
 
 /// How long connections get to close once a shutdown's deadline has passed.
 const LAST_CALL: Duration = Duration::from_secs(2);
@@ -135,7 +136,21 @@ impl Router {
             self.0.load.overdue.cancel();
             close_all(false, LAST_CALL.min(deadline)).await;
         }
+        // The last calls' events, and the sessions that they ended, are still to reach the other nodes.
+        if self.relays().next().is_some() {
+            let _ = tokio::time::timeout(LAST_CALL, join_all(self.relays().map(Relay::flush))).await;
+        }
         drained
+    }
+
+    /// Waits until this node hears the others: on its [backplane](RouterBuilder::backplane), and on its session
+    /// store's. With neither, it returns at once.
+    pub async fn in_cluster(&self) {
+        join_all(self.relays().map(Relay::subscribed)).await;
+    }
+
+    fn relays(&self) -> impl Iterator<Item = &Relay> {
+        [self.rooms().relay(), self.sessions().relay()].into_iter().flatten()
     }
 
     pub(crate) fn routes(&self) -> &Routes {

@@ -1,11 +1,15 @@
 //! Who an event is for, and its delivery.
 
-use std::{borrow::Borrow, collections::HashSet, sync::Arc};
+use std::{
+    borrow::{Borrow, Cow},
+    collections::HashSet,
+    sync::Arc,
+};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
-use super::{ConnectionId, Recipient, Rooms};
+use super::{ConnectionId, Recipient, Rooms, Shared};
 use crate::{Event, Result, protocol::Packet};
 
 /// The connections that an event is for. Each gets it once, however many of the groups it is in.
@@ -17,11 +21,12 @@ pub struct Audience<'a> {
     except: SmallVec<[ConnectionId; 2]>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
 pub(super) enum Group<'a> {
     Everyone,
-    Room(&'a str),
-    User(&'a str),
+    Room(Cow<'a, str>),
+    User(Cow<'a, str>),
     Connection(ConnectionId),
 }
 
@@ -32,13 +37,13 @@ impl<'a> Audience<'a> {
 
     /// Adds the members of a room.
     pub fn to(mut self, room: &'a str) -> Self {
-        self.groups.push(Group::Room(room));
+        self.groups.push(Group::Room(room.into()));
         self
     }
 
     /// Adds a user's connections.
     pub fn to_user(mut self, user: &'a str) -> Self {
-        self.groups.push(Group::User(user));
+        self.groups.push(Group::User(user.into()));
         self
     }
 
@@ -49,26 +54,31 @@ impl<'a> Audience<'a> {
     }
 
     /// Sends an event without waiting for anyone, and returns for how many connections of this node it was queued.
+    /// With a [backplane](crate::RouterBuilder::backplane) it goes to the other nodes too.
     ///
     /// A connection that has fallen [too far behind](crate::Bounds::unread_bytes) is closed instead.
     pub fn emit<T: Serialize + ?Sized>(&self, event: Event<T>, data: impl Borrow<T>) -> Result<usize> {
-        Ok(self.deliver(&event.encode(data.borrow())?))
+        let event = event.encode(data.borrow())?;
+        self.rooms.0.forward(&self.groups, &self.except, &event);
+        Ok(self.rooms.0.deliver(&self.groups, &self.except, &event))
     }
+}
 
-    fn deliver(&self, event: &Packet) -> usize {
-        let membership = self.rooms.0.membership.read();
-        let mut reached = (self.groups.len() > 1).then(HashSet::new);
+impl Shared {
+    pub(super) fn deliver(&self, groups: &[Group<'_>], except: &[ConnectionId], event: &Packet) -> usize {
+        let membership = self.membership.read();
+        let mut reached = (groups.len() > 1).then(HashSet::new);
         let mut count = 0;
         let mut send = |(id, recipient): (&ConnectionId, &Arc<dyn Recipient>)| {
-            let is_due = !self.except.contains(id) && reached.as_mut().is_none_or(|reached| reached.insert(*id));
+            let is_due = !except.contains(id) && reached.as_mut().is_none_or(|reached| reached.insert(*id));
             count += usize::from(is_due && recipient.deliver(event.clone()));
         };
-        for group in &self.groups {
-            match *group {
+        for group in groups {
+            match group {
                 Group::Everyone => membership.everyone().iter().for_each(&mut send),
                 Group::Room(room) => membership.in_room(room).into_iter().flatten().for_each(&mut send),
                 Group::User(user) => membership.of_user(user).into_iter().flatten().for_each(&mut send),
-                Group::Connection(id) => membership.everyone().get_key_value(&id).into_iter().for_each(&mut send),
+                Group::Connection(id) => membership.everyone().get_key_value(id).into_iter().for_each(&mut send),
             }
         }
         count

@@ -3,8 +3,12 @@
 mod audience;
 mod id;
 mod membership;
+mod remote;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+};
 
 pub use audience::Audience;
 use audience::Group;
@@ -12,7 +16,11 @@ pub use id::ConnectionId;
 use membership::Membership;
 use parking_lot::RwLock;
 
-use crate::{Result, protocol::Packet};
+use crate::{
+    Result,
+    cluster::{Hearer, Relay, Topic},
+    protocol::Packet,
+};
 
 /// A connection, as far as rooms know it.
 pub(crate) trait Recipient: Send + Sync {
@@ -41,11 +49,20 @@ pub struct Rooms(Arc<Shared>);
 struct Shared {
     membership: RwLock<Membership>,
     most_per_connection: usize,
+    relay: Option<Arc<Relay>>,
 }
 
 impl Rooms {
-    pub(crate) fn new(most_per_connection: usize) -> Self {
-        Self(Arc::new(Shared { membership: RwLock::default(), most_per_connection }))
+    pub(crate) fn new(most_per_connection: usize, relay: Option<Arc<Relay>>) -> Self {
+        let shared = Arc::new(Shared { membership: RwLock::default(), most_per_connection, relay });
+        if let Some(relay) = &shared.relay {
+            relay.listen(Topic::Event, Arc::downgrade(&shared) as Weak<dyn Hearer>);
+        }
+        Self(shared)
+    }
+
+    pub(crate) fn relay(&self) -> Option<&Relay> {
+        self.0.relay.as_deref()
     }
 
     /// Puts a connection of this node in a room, and tells whether it was not there yet.
@@ -82,12 +99,12 @@ impl Rooms {
 
     /// The members of a room.
     pub fn to<'a>(&'a self, room: &'a str) -> Audience<'a> {
-        Audience::new(self, Group::Room(room))
+        Audience::new(self, Group::Room(room.into()))
     }
 
     /// Every connection that is signed in as this user.
     pub fn to_user<'a>(&'a self, user: &'a str) -> Audience<'a> {
-        Audience::new(self, Group::User(user))
+        Audience::new(self, Group::User(user.into()))
     }
 
     /// One connection.

@@ -127,6 +127,8 @@ impl Server {
             tls: self.tls,
         });
         let serving = async {
+            // A client that came sooner would miss the other nodes' events. A broker that is down delays nobody for long.
+            let _ = tokio::time::timeout(std::time::Duration::from_secs(2), self.router.in_cluster()).await;
             handle.0.draining.run_until_cancelled(host.accept(listener)).await;
             handle.0.stopped.cancelled().await;
         };

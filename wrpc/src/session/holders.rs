@@ -17,7 +17,7 @@ pub(crate) trait Holder: Send + Sync {
     fn session_ended(self: Arc<Self>, id: SessionId);
 }
 
-type Held = HashMap<u64, (SessionId, Weak<dyn Holder>)>;
+type Held = HashMap<u64, (Session, Weak<dyn Holder>)>;
 
 #[derive(Default)]
 pub(super) struct Holders {
@@ -29,24 +29,47 @@ pub(super) struct Holders {
 impl Holders {
     pub(super) fn add(self: &Arc<Self>, session: &Session, holder: Weak<dyn Holder>) -> Holding {
         let serial = self.serial.fetch_add(1, SeqCst);
-        self.by_user.lock().entry(session.user().to_owned()).or_default().insert(serial, (session.id(), holder));
+        self.by_user.lock().entry(session.user().to_owned()).or_default().insert(serial, (session.clone(), holder));
         Holding { holders: Arc::clone(self), session: session.clone(), serial }
     }
 
     /// Tells the holders of one of a user's sessions, or of all of them, that it has ended.
     pub(super) fn end(&self, user: &str, only: Option<SessionId>) {
-        self.endings.fetch_add(1, SeqCst);
+        self.doubt();
         let held: Vec<_> = self.by_user.lock().get(user).into_iter().flat_map(HashMap::values).cloned().collect();
-        for (id, holder) in held {
-            if let Some(holder) = holder.upgrade().filter(|_| only.is_none_or(|only| only == id)) {
-                holder.session_ended(id);
-            }
+        held.into_iter().filter(|(session, _)| only.is_none_or(|only| only == session.id())).for_each(tell);
+    }
+
+    /// Tells one holder, if it has not taken on another session since it was [listed](Self::list).
+    pub(super) fn end_holding(&self, user: &str, serial: u64) {
+        let held = self.by_user.lock().get(user).and_then(|held| held.get(&serial)).cloned();
+        held.into_iter().for_each(tell);
+    }
+
+    /// Has the sessions that are found but not yet held looked up again.
+    pub(super) fn doubt(&self) {
+        self.endings.fetch_add(1, SeqCst);
+    }
+
+    /// Each holding's serial number and session: one user's, or everyone's.
+    pub(super) fn list(&self, user: Option<&str>) -> Vec<(u64, Session)> {
+        let entry = |(serial, (session, _)): (&u64, &(Session, _))| (*serial, session.clone());
+        let by_user = self.by_user.lock();
+        match user {
+            Some(user) => by_user.get(user).into_iter().flatten().map(entry).collect(),
+            None => by_user.values().flatten().map(entry).collect(),
         }
     }
 
     /// A number that changes whenever a session ends.
     pub(super) fn endings(&self) -> u64 {
         self.endings.load(SeqCst)
+    }
+}
+
+fn tell((session, holder): (Session, Weak<dyn Holder>)) {
+    if let Some(holder) = holder.upgrade() {
+        holder.session_ended(session.id());
     }
 }
 

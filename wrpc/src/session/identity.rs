@@ -23,10 +23,10 @@ use crate::{Clock, Result, ResultExt};
 /// ```
 #[derive(Clone, Debug)]
 pub struct Identity {
-    user: String,
-    roles: Vec<String>,
-    data: Option<Box<RawValue>>,
-    expiry: Option<SystemTime>,
+    pub(super) user: String,
+    pub(super) roles: Vec<String>,
+    pub(super) data: Option<Box<RawValue>>,
+    pub(super) expiry: Option<SystemTime>,
 }
 
 impl Identity {
@@ -122,19 +122,40 @@ struct Verified {
     id: SessionId,
     identity: Identity,
     deadline: Duration,
+    token: Option<OwnToken>,
+}
+
+/// A token that an authenticator accepted, and may be asked about again.
+struct OwnToken(Box<str>);
+
+impl fmt::Debug for OwnToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("…")
+    }
 }
 
 impl Session {
     /// `None` if the identity has expired.
-    pub(super) fn new(id: SessionId, identity: Identity, clock: &Clock, lifetime: Duration) -> Option<Self> {
+    pub(super) fn new(
+        id: SessionId,
+        identity: Identity,
+        token: Option<&str>,
+        clock: &Clock,
+        lifetime: Duration,
+    ) -> Option<Self> {
         let left = identity.expiry.map_or(Ok(lifetime), |expiry| expiry.duration_since(clock.wall())).ok()?;
         let deadline = clock.now().saturating_add(left);
-        (!left.is_zero()).then(|| Self(Arc::new(Verified { id, identity, deadline })))
+        let token = token.map(|token| OwnToken(token.into()));
+        (!left.is_zero()).then(|| Self(Arc::new(Verified { id, identity, deadline, token })))
     }
 
     /// What tells this session from the user's others.
     pub fn id(&self) -> SessionId {
         self.0.id
+    }
+
+    pub(super) fn own_token(&self) -> Option<&str> {
+        self.0.token.as_ref().map(|token| &*token.0)
     }
 
     pub(crate) fn key(&self) -> &[u8] {

@@ -1,7 +1,7 @@
 //! The default session store.
 
 use std::{
-    collections::{BTreeSet, HashMap, HashSet},
+    collections::{BTreeSet, HashMap},
     time::SystemTime,
 };
 
@@ -19,11 +19,13 @@ pub(super) struct MemorySessions {
     tables: Mutex<Tables>,
 }
 
+type ByExpiry = BTreeSet<(Option<SystemTime>, SessionId)>;
+
 #[derive(Default)]
 struct Tables {
     by_id: HashMap<SessionId, Identity>,
-    by_user: HashMap<String, HashSet<SessionId>>,
-    by_expiry: BTreeSet<(Option<SystemTime>, SessionId)>,
+    by_user: HashMap<String, ByExpiry>,
+    by_expiry: ByExpiry,
 }
 
 impl MemorySessions {
@@ -33,10 +35,18 @@ impl MemorySessions {
 }
 
 impl Tables {
+    fn trim(&mut self, user: &str, keep: usize) -> Vec<SessionId> {
+        let Some(own) = self.by_user.get(user) else { return Vec::new() };
+        let ids: Vec<_> = own.iter().take(own.len().saturating_sub(keep)).map(|(_, id)| *id).collect();
+        ids.iter().for_each(|id| self.remove(*id));
+        ids
+    }
+
     fn remove(&mut self, id: SessionId) {
         let Some(identity) = self.by_id.remove(&id) else { return };
-        self.by_expiry.remove(&(identity.expiry(), id));
-        if self.by_user.get_mut(identity.user()).is_some_and(|ids| ids.remove(&id) && ids.is_empty()) {
+        let entry = (identity.expiry(), id);
+        self.by_expiry.remove(&entry);
+        if self.by_user.get_mut(identity.user()).is_some_and(|ids| ids.remove(&entry) && ids.is_empty()) {
             self.by_user.remove(identity.user());
         }
     }
@@ -59,7 +69,7 @@ impl SessionStore for MemorySessions {
                 self.capacity
             ))));
         }
-        tables.by_user.entry(identity.user().to_owned()).or_default().insert(id);
+        tables.by_user.entry(identity.user().to_owned()).or_default().insert((identity.expiry(), id));
         tables.by_expiry.insert((identity.expiry(), id));
         tables.by_id.insert(id, identity.clone());
         Eager::now(Ok(()))
@@ -75,10 +85,11 @@ impl SessionStore for MemorySessions {
     }
 
     fn remove_user<'a>(&'a self, user: &'a str) -> Eager<'a, Result<()>> {
-        let mut tables = self.tables.lock();
-        for id in tables.by_user.remove(user).unwrap_or_default() {
-            tables.remove(id);
-        }
+        self.tables.lock().trim(user, 0);
         Eager::now(Ok(()))
+    }
+
+    fn trim<'a>(&'a self, user: &'a str, keep: usize) -> Eager<'a, Result<Vec<SessionId>>> {
+        Eager::now(Ok(self.tables.lock().trim(user, keep)))
     }
 }

@@ -3,9 +3,12 @@
 //! A handler starts a session with [`Context::sign_in`](crate::Context::sign_in) and reads it with
 //! [`Context::session`](crate::Context::session). [`Sessions`] ends them from anywhere.
 
+mod elsewhere;
 mod holders;
 mod identity;
 mod memory;
+#[cfg(feature = "redis")]
+mod redis;
 mod sessions;
 mod store;
 
@@ -14,3 +17,6 @@ pub use identity::{Identity, Session, SessionId};
 pub use sessions::Sessions;
 pub(crate) use sessions::Settings;
 pub use store::SessionStore;
+
+#[cfg(feature = "redis")]
+pub use self::redis::RedisSessions;

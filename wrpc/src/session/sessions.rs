@@ -9,43 +9,72 @@ use std::{
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures_util::future::BoxFuture;
 
-use super::{Holder, Holding, Identity, Session, SessionId, SessionStore, holders::Holders, memory::MemorySessions};
-use crate::{Clock, Error, Result, ResultExt};
+use super::{
+    Holder, Holding, Identity, Session, SessionId, SessionStore,
+    elsewhere::{Authority, Elsewhere},
+    holders::Holders,
+    memory::MemorySessions,
+};
+use crate::{Clock, Error, Result, ResultExt, cluster::Relay};
 
-type Authenticator = Box<dyn Fn(String) -> BoxFuture<'static, Result<Option<Identity>>> + Send + Sync>;
+pub(super) type Authenticator = Arc<dyn Fn(String) -> BoxFuture<'static, Result<Option<Identity>>> + Send + Sync>;
 
 /// How long a store or an authenticator may take. A connection's later calls wait for it.
 const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(crate) struct Settings {
-    pub(crate) store: Option<Box<dyn SessionStore>>,
+    pub(crate) store: Option<Arc<dyn SessionStore>>,
     pub(crate) authenticator: Option<Authenticator>,
     pub(crate) lifetime: Duration,
     pub(crate) capacity: usize,
+    pub(crate) per_user: usize,
 }
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { store: None, authenticator: None, lifetime: Duration::from_secs(24 * 60 * 60), capacity: 1_000_000 }
+        Self {
+            store: None,
+            authenticator: None,
+            lifetime: Duration::from_secs(24 * 60 * 60),
+            capacity: 1_000_000,
+            per_user: 100,
+        }
     }
 }
 
 /// A router's sessions, from [`Router::sessions`](crate::Router::sessions).
 ///
-/// Ending a session takes effect at once on the connections and subscriptions that are open under it.
+/// Ending a session takes effect at once on the connections and subscriptions that are open under it, on every
+/// node that shares a store in Redis or a [backplane](crate::RouterBuilder::backplane).
 pub struct Sessions {
-    store: Box<dyn SessionStore>,
+    store: Arc<dyn SessionStore>,
     authenticator: Option<Authenticator>,
     lifetime: Duration,
     clock: Clock,
+    per_user: usize,
     holders: Arc<Holders>,
+    elsewhere: Elsewhere,
 }
 
 impl Sessions {
-    pub(crate) fn new(settings: Settings, clock: &Clock) -> Self {
-        let Settings { store, authenticator, lifetime, capacity } = settings;
-        let store = store.unwrap_or_else(|| Box::new(MemorySessions::new(clock.clone(), capacity)));
-        Self { store, authenticator, lifetime, clock: clock.clone(), holders: Arc::default() }
+    /// With a store or a relay, this must be called inside a Tokio runtime.
+    pub(crate) fn new(settings: Settings, clock: &Clock, relay: Option<Arc<Relay>>) -> Self {
+        let Settings { store, authenticator, lifetime, capacity, per_user } = settings;
+        let is_shared = store.is_some();
+        let per_user = if is_shared { per_user } else { per_user.min(capacity.div_ceil(2)) };
+        let store = store.unwrap_or_else(|| Arc::new(MemorySessions::new(clock.clone(), capacity)));
+        let (holders, relay) = (Arc::default(), store.backplane().map(|own| Relay::start(own, clock)).or(relay));
+        let authority = match &authenticator {
+            Some(authenticator) => Authority::Authenticator(Arc::clone(authenticator)),
+            None if is_shared => Authority::SharedStore(Arc::clone(&store)),
+            None => Authority::OwnMemory(Arc::clone(&store)),
+        };
+        let elsewhere = Elsewhere::start(authority, &holders, clock, relay);
+        Self { store, authenticator, lifetime, clock: clock.clone(), per_user, holders, elsewhere }
+    }
+
+    pub(crate) fn relay(&self) -> Option<&Relay> {
+        self.elsewhere.relay.as_deref()
     }
 
     /// Starts a session and returns its token, for a sign-in that happens outside a procedure.
@@ -62,37 +91,44 @@ impl Sessions {
             expiry.and_then(|expiry| self.verified(SessionId::of_token(&token), identity.with_expiry(expiry)));
         let session =
             session.ok_or_else(|| Error::internal("the new session's expiry is in the past or out of range"))?;
-        self.ask_store(self.store.save(session.id(), &session)).await?;
+        for id in ask_store(&self.clock, self.store.trim(session.user(), self.per_user.saturating_sub(1))).await? {
+            self.ended(session.user(), Some(id));
+        }
+        ask_store(&self.clock, self.store.save(session.id(), &session)).await?;
         Ok((token, session))
     }
 
     /// Ends one session.
     pub async fn end(&self, session: &Session) -> Result<()> {
-        let removed = self.ask_store(self.store.remove(session.user(), session.id())).await;
-        self.holders.end(session.user(), Some(session.id()));
+        let removed = ask_store(&self.clock, self.store.remove(session.user(), session.id())).await;
+        self.ended(session.user(), Some(session.id()));
         removed
     }
 
     /// Ends all of a user's sessions. An authenticator's tokens stay valid until it stops accepting them.
     pub async fn end_user(&self, user: &str) -> Result<()> {
-        let removed = self.ask_store(self.store.remove_user(user)).await;
-        self.holders.end(user, None);
+        let removed = ask_store(&self.clock, self.store.remove_user(user)).await;
+        self.ended(user, None);
         removed
     }
 
     /// The session that a token stands for, if it is known and has not expired.
     pub async fn find(&self, token: &str) -> Result<Option<Session>> {
         if let Some(authenticate) = &self.authenticator {
-            let identity = self.patiently(authenticate(token.to_owned())).await.map_err(unavailable)??;
-            return Ok(identity.and_then(|identity| self.vouch(identity)));
+            let identity = patiently(&self.clock, authenticate(token.to_owned())).await.map_err(unavailable)??;
+            return Ok(identity.and_then(|identity| self.of_user(identity, Some(token))));
         }
         let id = SessionId::of_token(token);
-        Ok(self.ask_store(self.store.load(id)).await?.and_then(|identity| self.verified(id, identity)))
+        Ok(ask_store(&self.clock, self.store.load(id)).await?.and_then(|identity| self.verified(id, identity)))
     }
 
     /// A session for an identity that the application has verified itself.
     pub(crate) fn vouch(&self, identity: Identity) -> Option<Session> {
-        self.verified(SessionId::of_user(identity.user()), identity)
+        self.of_user(identity, None)
+    }
+
+    fn of_user(&self, identity: Identity, token: Option<&str>) -> Option<Session> {
+        Session::new(SessionId::of_user(identity.user()), identity, token, &self.clock, self.lifetime)
     }
 
     /// Has `holder` told when `session` ends.
@@ -106,19 +142,24 @@ impl Sessions {
     }
 
     fn verified(&self, id: SessionId, identity: Identity) -> Option<Session> {
-        Session::new(id, identity, &self.clock, self.lifetime)
+        Session::new(id, identity, None, &self.clock, self.lifetime)
     }
 
-    async fn ask_store<T>(&self, request: impl Future<Output = Result<T>>) -> Result<T> {
-        self.patiently(request).await.flatten().map_err(unavailable)
+    fn ended(&self, user: &str, only: Option<SessionId>) {
+        self.holders.end(user, only);
+        self.elsewhere.announce(user, only);
     }
+}
 
-    async fn patiently<T>(&self, request: impl Future<Output = T>) -> Result<T> {
-        tokio::select! {
-            biased;
-            answer = request => Ok(answer),
-            () = async { self.clock.sleep(PATIENCE).await } => Err(Error::internal("no answer in time")),
-        }
+pub(super) async fn ask_store<T>(clock: &Clock, request: impl Future<Output = Result<T>>) -> Result<T> {
+    patiently(clock, request).await.flatten().map_err(unavailable)
+}
+
+pub(super) async fn patiently<T>(clock: &Clock, request: impl Future<Output = T>) -> Result<T> {
+    tokio::select! {
+        biased;
+        answer = request => Ok(answer),
+        () = async { clock.sleep(PATIENCE).await } => Err(Error::internal("no answer in time")),
     }
 }
 

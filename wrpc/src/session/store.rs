@@ -1,9 +1,13 @@
 //! Where sessions are kept.
 
+use std::sync::Arc;
+
 use super::{Identity, SessionId};
-use crate::{Eager, Result};
+use crate::{Eager, Result, cluster::Backplane};
 
 /// Keeps sessions. The default keeps them in this process's memory.
+///
+/// The sessions that open connections hold are loaded again every 30 seconds, so one that is removed by any means ends.
 ///
 /// An error from any method reaches the caller as a 503, and is logged.
 pub trait SessionStore: Send + Sync + 'static {
@@ -18,4 +22,17 @@ pub trait SessionStore: Send + Sync + 'static {
 
     /// Forgets all of a user's sessions.
     fn remove_user<'a>(&'a self, user: &'a str) -> Eager<'a, Result<()>>;
+
+    /// Forgets all of a user's sessions but the `keep` that expire last, and returns their ids. This is how
+    /// [`max_sessions_per_user`](crate::RouterBuilder::max_sessions_per_user) is enforced; by default it is not.
+    fn trim<'a>(&'a self, user: &'a str, keep: usize) -> Eager<'a, Result<Vec<SessionId>>> {
+        let _ = (user, keep);
+        Eager::now(Ok(Vec::new()))
+    }
+
+    /// A channel of the store's own, on which its nodes tell each other what has ended. By default they use the
+    /// router's [backplane](crate::RouterBuilder::backplane), if it has one.
+    fn backplane(&self) -> Option<Arc<dyn Backplane>> {
+        None
+    }
 }

@@ -1,5 +1,7 @@
 //! A router as a service on a message broker.
 
+#[cfg(feature = "nats")]
+pub(crate) mod backplane;
 #[cfg(feature = "http")]
 mod binding;
 #[cfg(feature = "http")]

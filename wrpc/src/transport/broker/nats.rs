@@ -65,7 +65,7 @@ impl NatsBroker {
         Error::too_large(self.client.max_payload())
     }
 
-    fn unsent(&self, error: PublishError) -> Error {
+    pub(super) fn unsent(&self, error: PublishError) -> Error {
         if error.kind() == PublishErrorKind::MaxPayloadExceeded { self.too_large() } else { unavailable(error) }
     }
 }

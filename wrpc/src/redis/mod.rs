@@ -1,11 +1,14 @@
 //! Connecting to Redis or Valkey: one server or a cluster, with or without TLS.
 
+mod database;
+
 use std::{pin::pin, time::Duration};
 
+pub(crate) use database::Database;
 use futures_util::future::poll_immediate;
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ErrorKind, FromRedisValue, IntoConnectionInfo, RedisError,
-    RedisResult, ServerErrorKind, TlsCertificates, aio::MultiplexedConnection, cluster::ClusterClient,
+    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ConnectionInfo, ErrorKind, FromRedisValue, IntoConnectionInfo,
+    RedisError, RedisResult, ServerErrorKind, TlsCertificates, aio::MultiplexedConnection, cluster::ClusterClient,
     cluster_async::ClusterConnection,
 };
 use tokio::sync::Mutex;
@@ -21,6 +24,19 @@ pub(crate) struct Settings {
     pub(crate) timeout: Duration,
     /// In PEM, instead of the system's.
     pub(crate) root_certificates: Option<Vec<u8>>,
+}
+
+impl Settings {
+    fn certificates(&self) -> Option<TlsCertificates> {
+        self.root_certificates.clone().map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem) })
+    }
+
+    fn client(&self, info: ConnectionInfo) -> RedisResult<Client> {
+        match self.certificates() {
+            Some(certificates) => Client::build_with_tls(info, certificates),
+            None => Client::open(info),
+        }
+    }
 }
 
 /// A connection that mends itself. Commands may be sent on it concurrently.
@@ -57,12 +73,7 @@ impl Connection {
             #[allow(deprecated, reason = "ring is the one provider of the whole crate")]
             let _ = rustls::crypto::ring::default_provider().install_default();
         }
-        let certificates =
-            settings.root_certificates.clone().map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem) });
-        let client = match certificates.clone() {
-            Some(certificates) => Client::build_with_tls(info.clone(), certificates)?,
-            None => Client::open(info.clone())?,
-        };
+        let client = settings.client(info.clone())?;
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(CONNECT_TIMEOUT))
             .set_response_timeout(Some(settings.timeout));
@@ -81,7 +92,7 @@ impl Connection {
                     .max_retry_wait(20)
                     .connection_timeout(CONNECT_TIMEOUT)
                     .response_timeout(settings.timeout);
-                if let Some(certificates) = certificates {
+                if let Some(certificates) = settings.certificates() {
                     cluster = cluster.certs(certificates);
                 }
                 Ok(Self::Cluster(cluster.build()?.get_async_connection().await?))

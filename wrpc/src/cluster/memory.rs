@@ -1,0 +1,65 @@
+//! A backplane within the process.
+
+use bytes::Bytes;
+use futures_util::{
+    StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
+use tokio::sync::broadcast::{self, error::RecvError};
+
+use super::Backplane;
+use crate::Result;
+
+/// How many messages wait for a subscription. Past that it loses the oldest.
+const UNREAD: usize = 1024;
+
+/// A backplane for the routers of one process, with which a test plays several nodes. Clones are the same channel.
+///
+/// ```
+/// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), wrpc::BuildError> {
+/// use wrpc::{Router, cluster::MemoryBackplane};
+///
+/// let backplane = MemoryBackplane::new();
+/// let east = Router::builder().backplane(backplane.clone()).build()?;
+/// let west = Router::builder().backplane(backplane).build()?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone, Debug)]
+pub struct MemoryBackplane(broadcast::Sender<Bytes>);
+
+impl MemoryBackplane {
+    /// A channel of its own.
+    pub fn new() -> Self {
+        Self(broadcast::Sender::new(UNREAD))
+    }
+}
+
+impl Default for MemoryBackplane {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl Backplane for MemoryBackplane {
+    fn publish(&self, message: Bytes) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move {
+            // It fails only where nobody subscribes.
+            drop(self.0.send(message));
+            Ok(())
+        })
+    }
+
+    fn subscribe(&self) -> BoxFuture<'_, Result<BoxStream<'static, Bytes>>> {
+        let messages = stream::unfold(self.0.subscribe(), async |mut receiver| {
+            loop {
+                match receiver.recv().await {
+                    Ok(message) => return Some((message, receiver)),
+                    Err(RecvError::Lagged(_)) => {}
+                    Err(RecvError::Closed) => return None,
+                }
+            }
+        });
+        Box::pin(async { Ok(messages.boxed()) })
+    }
+}

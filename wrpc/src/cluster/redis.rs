@@ -1,0 +1,65 @@
+//! Redis's publish and subscribe as a backplane.
+
+use std::{fmt, sync::Arc};
+
+use bytes::Bytes;
+use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
+
+use super::Backplane;
+use crate::{Result, ResultExt, redis::Database};
+
+/// A [`Backplane`] on Redis, Valkey or Redis Cluster. Clones share the connection that publishes.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// let backplane = wrpc::cluster::RedisBackplane::connect("redis://127.0.0.1").await?.namespace("shop");
+/// let router = wrpc::Router::builder().backplane(backplane).build()?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct RedisBackplane {
+    database: Arc<Database>,
+    channel: String,
+}
+
+impl RedisBackplane {
+    /// Connects to `redis://`, `rediss://` or `unix://`; for a cluster, to any one of its nodes.
+    pub async fn connect(url: &str) -> Result<Self> {
+        Ok(Self::on(Database::open(url, None).await?, "wrpc", "events"))
+    }
+
+    /// Connects to `rediss://`, trusting these certificates (in PEM) instead of the system's.
+    pub async fn connect_with_roots(url: &str, root_certificates: impl Into<Vec<u8>>) -> Result<Self> {
+        Ok(Self::on(Database::open(url, Some(root_certificates.into())).await?, "wrpc", "events"))
+    }
+
+    /// Sets what the channel's name begins with (`wrpc`). Applications in one database each need their own.
+    #[must_use]
+    pub fn namespace(self, namespace: impl AsRef<str>) -> Self {
+        Self::on(self.database, namespace.as_ref(), "events")
+    }
+
+    pub(crate) fn on(database: Arc<Database>, namespace: &str, purpose: &str) -> Self {
+        // Unlike keys, channels are common to all of a server's databases.
+        Self { channel: format!("{namespace}:{purpose}:{}", database.number()), database }
+    }
+}
+
+impl Backplane for RedisBackplane {
+    fn publish(&self, message: Bytes) -> BoxFuture<'_, Result<()>> {
+        Box::pin(async move { self.database.publish(&self.channel, &message).await.or_internal() })
+    }
+
+    fn subscribe(&self) -> BoxFuture<'_, Result<BoxStream<'static, Bytes>>> {
+        Box::pin(async move {
+            let messages = self.database.subscribe(&self.channel).await.or_internal()?;
+            Ok(messages.map(|message| Bytes::copy_from_slice(message.get_payload_bytes())).boxed())
+        })
+    }
+}
+
+impl fmt::Debug for RedisBackplane {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisBackplane").field("channel", &self.channel).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,40 @@
+//! Events that cross between nodes.
+
+use std::borrow::Cow;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::{ConnectionId, Shared, audience::Group};
+use crate::{
+    cluster::{Hearer, Topic},
+    protocol::Packet,
+};
+
+/// The head of a note. Its body is the packet, as clients get it.
+#[derive(Serialize, Deserialize)]
+struct Head<'a> {
+    to: Cow<'a, [Group<'a>]>,
+    except: Cow<'a, [ConnectionId]>,
+    lossy: bool,
+}
+
+impl Shared {
+    pub(super) fn forward(&self, groups: &[Group<'_>], except: &[ConnectionId], event: &Packet) {
+        let Some(relay) = &self.relay else { return };
+        if !matches!(groups, [Group::Connection(id)] if self.membership.read().everyone().contains_key(id)) {
+            let head = Head { to: groups.into(), except: except.into(), lossy: event.is_lossy() };
+            relay.send(Topic::Event, &head, event.as_bytes());
+        }
+    }
+}
+
+impl Hearer for Shared {
+    fn hear(&self, head: &[u8], body: &[u8]) -> Option<()> {
+        let Head { to, except, lossy } = serde_json::from_slice(head).ok()?;
+        str::from_utf8(body).ok()?;
+        // A copy, or one event that waits for a slow reader would keep its whole batch in memory.
+        self.deliver(&to, &except, &Packet::new(Bytes::copy_from_slice(body)).with_lossy(lossy));
+        Some(())
+    }
+}

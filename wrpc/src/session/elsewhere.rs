@@ -1,0 +1,190 @@
+//! Sessions that end on another node.
+//!
+//! A note from that node ends them here at once. Notes can be lost, so whoever vouched for a session has the last word,
+//! and is asked about every held one whenever some may have been. A store is also asked at intervals.
+
+use std::{
+    collections::HashSet,
+    mem,
+    panic::AssertUnwindSafe,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures_util::{FutureExt, future::join_all};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::{sync::Notify, time::Instant};
+
+use super::{
+    Session, SessionId, SessionStore,
+    holders::Holders,
+    sessions::{Authenticator, ask_store, patiently},
+};
+use crate::{
+    Clock, Result,
+    cluster::{Hearer, Relay, Task, Topic},
+};
+
+const INTERVAL: Duration = Duration::from_secs(30);
+/// The least time between two rounds, however many notes are lost or the store fails.
+const PAUSE: Duration = Duration::from_secs(1);
+const CONCURRENT_CHECKS: usize = 64;
+
+/// Who knows whether a session still stands.
+pub(super) enum Authority {
+    SharedStore(Arc<dyn SessionStore>),
+    /// Other nodes cannot change it, so this one does as their notes say.
+    OwnMemory(Arc<dyn SessionStore>),
+    Authenticator(Authenticator),
+}
+
+/// The head of a note. Its body is the session's id, or empty for all of the user's.
+#[derive(Serialize, Deserialize)]
+struct Ending {
+    user: String,
+}
+
+/// Keeps this node's connections in step with the other nodes, until it is dropped.
+pub(super) struct Elsewhere {
+    pub(super) relay: Option<Arc<Relay>>,
+    _watch: Arc<Watch>,
+    _task: Option<Task>,
+}
+
+struct Watch {
+    authority: Authority,
+    holders: Arc<Holders>,
+    clock: Clock,
+    /// Users whose sessions have all been ended. Only those with a connection here, which bounds it.
+    doubted: Mutex<HashSet<String>>,
+    doubts: Notify,
+    missed: Notify,
+}
+
+impl Elsewhere {
+    pub(super) fn start(
+        authority: Authority,
+        holders: &Arc<Holders>,
+        clock: &Clock,
+        relay: Option<Arc<Relay>>,
+    ) -> Self {
+        let (holders, clock) = (Arc::clone(holders), clock.clone());
+        let (doubted, doubts, missed) = Default::default();
+        let watch = Arc::new(Watch { authority, holders, clock, doubted, doubts, missed });
+        if let Some(relay) = &relay {
+            relay.listen(Topic::Ending, Arc::downgrade(&watch) as Weak<dyn Hearer>);
+        }
+        let task = (relay.is_some() || watch.has_shared_store()).then(|| {
+            let (watch, first) = (Arc::clone(&watch), watch.clock.now() + INTERVAL);
+            Task::spawn(async move {
+                tokio::join!(watch.settle_doubts(), watch.check_in_rounds(first));
+            })
+        });
+        Self { relay, _watch: watch, _task: task }
+    }
+
+    /// Tells the other nodes that one of a user's sessions has ended, or all.
+    pub(super) fn announce(&self, user: &str, only: Option<SessionId>) {
+        if let Some(relay) = &self.relay {
+            relay.send(Topic::Ending, &Ending { user: user.to_owned() }, only.as_ref().map_or(&[], |id| id.as_bytes()));
+        }
+    }
+}
+
+impl Hearer for Watch {
+    fn hear(&self, head: &[u8], body: &[u8]) -> Option<()> {
+        let Ending { user } = serde_json::from_slice(head).ok()?;
+        let only = if body.is_empty() { None } else { Some(SessionId::from_bytes(body.try_into().ok()?)) };
+        if let Authority::OwnMemory(store) = &self.authority {
+            // It never waits or fails.
+            only.map_or_else(|| store.remove_user(&user), |id| store.remove(&user, id)).now_or_never();
+        }
+        if only.is_some() || !self.has_shared_store() {
+            self.holders.end(&user, only);
+        } else {
+            // The user may have signed in again since, as after a change of password, so the store is asked.
+            self.holders.end(&user, Some(SessionId::of_user(&user)));
+            if !self.holders.list(Some(&user)).is_empty() {
+                self.doubted.lock().insert(user);
+                self.doubts.notify_one();
+            }
+        }
+        Some(())
+    }
+
+    fn missed(&self) {
+        self.missed.notify_one();
+    }
+}
+
+impl Watch {
+    fn has_shared_store(&self) -> bool {
+        matches!(self.authority, Authority::SharedStore(_))
+    }
+
+    /// Here a session goes on only if the store says that it stands.
+    async fn settle_doubts(&self) {
+        loop {
+            self.doubts.notified().await;
+            let users = mem::take(&mut *self.doubted.lock());
+            let held: Vec<_> = users.iter().flat_map(|user| self.holders.list(Some(user))).collect();
+            for held in held.chunks(CONCURRENT_CHECKS) {
+                self.check(held, true).await;
+            }
+        }
+    }
+
+    async fn check_in_rounds(&self, mut due: Duration) {
+        loop {
+            tokio::select! {
+                () = self.missed.notified() => {}
+                () = self.clock.sleep_until(due), if self.has_shared_store() => {}
+            }
+            due = self.clock.now() + INTERVAL;
+            let began = Instant::now();
+            self.holders.doubt();
+            for held in self.holders.list(None).chunks(CONCURRENT_CHECKS) {
+                // A store that is down has ended nothing, so nobody is signed out for it.
+                let unanswered = self.check(held, false).await;
+                if unanswered > 0 {
+                    self.missed();
+                }
+                if unanswered == held.len() {
+                    break;
+                }
+            }
+            // Long rounds get long pauses, so that a run of losses does not keep the store busy.
+            tokio::time::sleep((began.elapsed() * 4).clamp(PAUSE, INTERVAL)).await;
+        }
+    }
+
+    /// Ends the holdings whose sessions no longer stand, and tells for how many there was no answer.
+    async fn check(&self, held: &[(u64, Session)], ends_unanswered: bool) -> usize {
+        let answers = join_all(held.iter().map(|(_, session)| self.stands(session))).await;
+        for ((serial, session), answer) in held.iter().zip(&answers) {
+            if answer.as_ref().map_or(ends_unanswered, |stands| !stands) {
+                self.holders.end_holding(session.user(), *serial);
+            }
+        }
+        answers.iter().filter(|answer| answer.is_err()).count()
+    }
+
+    async fn stands(&self, session: &Session) -> Result<bool> {
+        match (&self.authority, session.own_token()) {
+            (Authority::SharedStore(store), _) if session.id() != SessionId::of_user(session.user()) => {
+                Ok(ask_store(&self.clock, store.load(session.id())).await?.is_some())
+            }
+            (Authority::Authenticator(authenticate), Some(token)) => {
+                // It is the application's code, and one panic must not stop all later checks.
+                let answer = AssertUnwindSafe(async { authenticate(token.to_owned()).await }).catch_unwind();
+                match patiently(&self.clock, answer).await? {
+                    Ok(Err(error)) if matches!(error.code(), 408 | 429 | 500..) => Err(error),
+                    Ok(answer) => Ok(matches!(answer, Ok(Some(identity)) if identity.user() == session.user())),
+                    Err(_) => Ok(false),
+                }
+            }
+            _ => Ok(true),
+        }
+    }
+}

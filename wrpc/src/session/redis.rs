@@ -1,0 +1,178 @@
+//! Sessions in Redis.
+//!
+//! | Key | Value | Lives |
+//! |-|-|-|
+//! | `{namespace}:session:v1:{id}` | a [`Record`] in JSON | until the session expires |
+//! | `{namespace}:sessions-of:v1:{SHA-256 of the user}` | the user's ids, sorted by expiry | as long as the last |
+//!
+//! A cluster keeps the two on different nodes, so they cannot change at once. Instead a token is given out only after
+//! its id is listed, and an id is unlisted only after its record is gone: every session that works is in its list.
+
+use std::{
+    fmt,
+    sync::{Arc, LazyLock},
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use futures_util::future::try_join_all;
+use redis::{Cmd, FromRedisValue, cmd};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use sha2::{Digest, Sha256};
+
+use super::{Identity, SessionId, SessionStore};
+use crate::{
+    Eager, Error, Result, ResultExt,
+    cluster::{Backplane, RedisBackplane},
+    redis::{Database, Script},
+};
+
+/// Lists the id `ARGV[1]` for `ARGV[2]` milliseconds. By Redis's clock, which is the one that its record expires by.
+static LIST: LazyLock<Script> = LazyLock::new(|| {
+    Script::new(
+        "local time = redis.call('TIME')
+        local now = time[1] * 1000 + math.floor(time[2] / 1000)
+        redis.call('ZREMRANGEBYSCORE', KEYS[1], '-inf', now - 1)
+        redis.call('ZADD', KEYS[1], now + ARGV[2], ARGV[1])
+        redis.call('PEXPIREAT', KEYS[1], redis.call('ZRANGE', KEYS[1], -1, -1, 'WITHSCORES')[2])",
+    )
+});
+
+/// About 9,000 years in milliseconds, which Lua's numbers still hold exactly.
+const LONGEST: u64 = 1 << 48;
+/// How many records are deleted at once.
+const CHUNK: usize = 256;
+
+/// A [`SessionStore`] in Redis, Valkey or Redis Cluster. Clones share the connection.
+///
+/// A session that ends on one node ends on the open connections of all, with no further set-up.
+///
+/// ```no_run
+/// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+/// let sessions = wrpc::session::RedisSessions::connect("redis://127.0.0.1").await?.namespace("shop");
+/// let router = wrpc::Router::builder().session_store(sessions).build()?;
+/// # Ok(()) }
+/// ```
+#[derive(Clone)]
+pub struct RedisSessions {
+    database: Arc<Database>,
+    namespace: String,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Record {
+    user: String,
+    roles: Vec<String>,
+    data: Option<Box<RawValue>>,
+    /// In milliseconds since 1970.
+    expires: u64,
+}
+
+impl RedisSessions {
+    /// Connects to `redis://`, `rediss://` or `unix://`; for a cluster, to any one of its nodes.
+    pub async fn connect(url: &str) -> Result<Self> {
+        Database::open(url, None).await.map(Self::new)
+    }
+
+    /// Connects to `rediss://`, trusting these certificates (in PEM) instead of the system's.
+    pub async fn connect_with_roots(url: &str, root_certificates: impl Into<Vec<u8>>) -> Result<Self> {
+        Database::open(url, Some(root_certificates.into())).await.map(Self::new)
+    }
+
+    fn new(database: Arc<Database>) -> Self {
+        Self { database, namespace: "wrpc".to_owned() }
+    }
+
+    /// Sets what keys begin with (`wrpc`). Applications that share a namespace accept each other's sessions.
+    #[must_use]
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = namespace.into();
+        self
+    }
+
+    fn record_key(&self, id: &[u8]) -> String {
+        format!("{}:session:v1:{}", self.namespace, hex(id))
+    }
+
+    fn list_key(&self, user: &str) -> String {
+        format!("{}:sessions-of:v1:{}", self.namespace, hex(&Sha256::digest(user)))
+    }
+
+    async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
+        self.database.connection.query(command).await.or_internal()
+    }
+
+    async fn delete(&self, user: &str, ids: &[SessionId]) -> Result<()> {
+        for ids in ids.chunks(CHUNK) {
+            let ids: Vec<&[u8]> = ids.iter().map(|id| &id.as_bytes()[..]).collect();
+            let commands: Vec<Cmd> = ids.iter().map(|id| Cmd::del(self.record_key(id))).collect();
+            try_join_all(commands.iter().map(|command| self.query::<()>(command))).await?;
+            self.query::<()>(cmd("ZREM").arg(self.list_key(user)).arg(ids)).await?;
+        }
+        Ok(())
+    }
+}
+
+impl SessionStore for RedisSessions {
+    fn save<'a>(&'a self, id: SessionId, identity: &'a Identity) -> Eager<'a, Result<()>> {
+        Eager::later(async move {
+            let expiry = identity.expiry().ok_or_else(|| Error::internal("a stored session needs an expiry"))?;
+            let Identity { user, roles, data, .. } = identity.clone();
+            let record = Record { user, roles, data, expires: milliseconds(UNIX_EPOCH, expiry) };
+            let record = serde_json::to_vec(&record).or_internal()?;
+            let lifetime = (milliseconds(SystemTime::now(), expiry) + 1).to_string();
+
+            let key = self.record_key(id.as_bytes());
+            self.query::<()>(cmd("SET").arg(key).arg(record).arg("PX").arg(&lifetime)).await?;
+            let (list, args) = ([self.list_key(identity.user())], [id.as_bytes(), lifetime.as_bytes()]);
+            self.database.connection.eval(&LIST, &list, &args).await.or_internal()
+        })
+    }
+
+    fn load(&self, id: SessionId) -> Eager<'_, Result<Option<Identity>>> {
+        Eager::later(async move {
+            let record: Option<Vec<u8>> = self.query(&Cmd::get(self.record_key(id.as_bytes()))).await?;
+            let Some(record) = record else { return Ok(None) };
+            let Record { user, roles, data, expires } = serde_json::from_slice(&record).or_internal()?;
+            let expiry = Some(UNIX_EPOCH + Duration::from_millis(expires.min(LONGEST)));
+            Ok(Some(Identity { user, roles, data, expiry }))
+        })
+    }
+
+    fn remove<'a>(&'a self, user: &'a str, id: SessionId) -> Eager<'a, Result<()>> {
+        Eager::later(async move { self.delete(user, &[id]).await })
+    }
+
+    fn remove_user<'a>(&'a self, user: &'a str) -> Eager<'a, Result<()>> {
+        Eager::later(async move { self.trim(user, 0).await.map(drop) })
+    }
+
+    fn trim<'a>(&'a self, user: &'a str, keep: usize) -> Eager<'a, Result<Vec<SessionId>>> {
+        Eager::later(async move {
+            let last = -1 - isize::try_from(keep).unwrap_or(isize::MAX - 1);
+            let ids: Vec<Vec<u8>> = self.query(&Cmd::zrange(self.list_key(user), 0, last)).await?;
+            let ids: Vec<_> = ids.into_iter().filter_map(|id| id.try_into().ok().map(SessionId::from_bytes)).collect();
+            self.delete(user, &ids).await?;
+            Ok(ids)
+        })
+    }
+
+    fn backplane(&self) -> Option<Arc<dyn Backplane>> {
+        Some(Arc::new(RedisBackplane::on(Arc::clone(&self.database), &self.namespace, "endings")))
+    }
+}
+
+impl fmt::Debug for RedisSessions {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("RedisSessions").field("namespace", &self.namespace).finish_non_exhaustive()
+    }
+}
+
+fn milliseconds(from: SystemTime, to: SystemTime) -> u64 {
+    to.duration_since(from).unwrap_or_default().as_millis().min(LONGEST.into()) as u64
+}
+
+fn hex(bytes: &[u8]) -> String {
+    let digits = bytes.iter().flat_map(|byte| [byte >> 4, byte & 15]);
+    digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
+}
