@@ -77,6 +77,9 @@ struct Turn {
     state: Mutex<State>,
 }
 
+/// The front of one bucket's line.
+type Front = Option<(Key, OwnedMutexGuard<()>)>;
+
 #[derive(Default)]
 struct State {
     place: Option<OwnedSemaphorePermit>,
@@ -230,10 +233,12 @@ pub(super) async fn pace(cx: &Context, values: &ArgValues) -> Result<()> {
 
 impl Turn {
     async fn wait(&self, cx: &Context, values: &ArgValues) -> Result<Option<OwnedSemaphorePermit>> {
-        let mut line: Option<(Key, OwnedMutexGuard<()>)> = None;
+        // Where it stands first: in the line for a key of its own, and in one for the whole queue.
+        let (mut keyed, mut shared): (Front, Front) = (None, None);
         loop {
             // The place comes first, so that handlers start at the pace at which they are charged.
             let place = Arc::clone(&self.intake.handlers).acquire_owned().await.or_internal()?;
+            let asked = cx.clock().now();
             let Err(refusal) = cx.plan().charge(Stage::Args, cx, values).await else { return Ok(Some(place)) };
             drop(place);
 
@@ -244,15 +249,17 @@ impl Turn {
             } else if !self.may_wait {
                 return Ok(None);
             }
-            let due = cx.clock().now().saturating_add(throttle.map_or(PAUSE, |throttle| throttle.wait));
+            let due = asked.saturating_add(throttle.map_or(PAUSE, |throttle| throttle.wait));
             if let Some(Throttle { bucket, is_keyed, .. }) = throttle {
+                // It waits for a keyed line only while it holds up no other, so no two messages wait for each other.
                 if is_keyed {
                     self.step_aside();
+                    shared = None;
                 }
-                // Leaves one line before it joins another, so that two messages never wait for each other.
+                let line = if is_keyed { &mut keyed } else { &mut shared };
                 line.take_if(|(held, _)| *held != bucket);
                 if line.is_none() {
-                    line = Some((bucket, self.intake.stand_in_line(bucket).await));
+                    *line = Some((bucket, self.intake.stand_in_line(bucket).await));
                 }
             }
             cx.clock().sleep_until(due).await;
