@@ -8,7 +8,11 @@ use std::{
 use async_nats::HeaderMap;
 use futures_util::{StreamExt, future::join_all};
 use serde_json::json;
-use wrpc::{Client, Router, broker::Binding, client::dial};
+use wrpc::{
+    Client, Router,
+    broker::{Binding, NatsBroker},
+    client::dial,
+};
 
 use super::{billing, calling, client};
 use crate::support::{eventually, nats::Nats, soon};
@@ -89,4 +93,14 @@ async fn the_service_is_back_after_nats_restarts() {
     let client = Client::builder().dial(stateless).timeout(Duration::from_millis(300)).connect().await.unwrap();
     nats.restart().await;
     eventually(async || client.call::<u8>("billing/echo", json!({"n": 1})).await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn credentials_in_the_url_are_presented() {
+    let cases = [(r#"user: ada, password: "p@ss/word""#, "ada:p%40ss%2Fword@"), ("token: secret", "secret@")];
+    for (authorization, credentials) in cases {
+        let nats = Nats::with_config(&format!("authorization {{ {authorization} }}")).await;
+        assert_eq!(NatsBroker::connect(&nats.url()).await.unwrap_err().code(), 503);
+        NatsBroker::connect(&nats.url().replace("//", &format!("//{credentials}"))).await.unwrap();
+    }
 }

@@ -4,6 +4,10 @@ use std::process::{Child, Command, Stdio};
 
 use futures_util::future::BoxFuture;
 use tempfile::TempDir;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    net::TcpStream,
+};
 use wrpc::{
     Router,
     broker::{Binding, NatsBroker},
@@ -11,7 +15,10 @@ use wrpc::{
     transport::ForwardingHeader,
 };
 
-use super::redis::{eventually, free_port};
+use super::{
+    LOCALHOST,
+    redis::{eventually, free_port},
+};
 
 pub(crate) struct Nats {
     process: Child,
@@ -77,11 +84,16 @@ impl Nats {
         let (mut running, own) = (true, name(&self.directory));
         eventually("nats-server starts", async || {
             running = self.process.try_wait().unwrap().is_none();
-            !running
-                || async_nats::connect(self.url()).await.is_ok_and(|client| client.server_info().server_name == own)
+            !running || self.greeting().await.is_ok_and(|greeting| greeting.contains(&own))
         })
         .await;
         running
+    }
+
+    async fn greeting(&self) -> std::io::Result<String> {
+        let mut line = String::new();
+        BufReader::new(TcpStream::connect((LOCALHOST, self.port)).await?).read_line(&mut line).await?;
+        Ok(line)
     }
 }
 

@@ -9,10 +9,12 @@ use std::{
 };
 
 use async_nats::{
-    Client, HeaderMap, HeaderName, PublishError, Subject, Subscriber, client::PublishErrorKind, jetstream,
+    Client, ConnectOptions, HeaderMap, HeaderName, PublishError, ServerAddr, Subject, Subscriber,
+    client::PublishErrorKind, jetstream,
 };
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, future::BoxFuture};
+use percent_encoding::percent_decode_str;
 
 use super::{Bus, Listener, Message, frames, unavailable};
 use crate::{Error, Result};
@@ -36,9 +38,23 @@ pub struct NatsBroker {
 }
 
 impl NatsBroker {
-    /// Connects to `nats://host:port` or `tls://host:port`. The connection mends itself from then on.
+    /// Connects to `nats://host:port` or `tls://host:port`, with `user:password@` or `token@` before the host if the
+    /// server asks for one. The connection mends itself from then on.
     pub async fn connect(url: &str) -> Result<Self> {
-        async_nats::connect(url).await.map(Self::new).map_err(unavailable)
+        let address: ServerAddr = url.parse().map_err(unavailable)?;
+        if address.tls_required() {
+            // The client panics without a provider if two are compiled in. The application's own choice stays.
+            #[allow(deprecated, reason = "ring is the one provider of the whole crate")]
+            let _ = async_nats::rustls::crypto::ring::default_provider().install_default();
+        }
+        // The client itself ignores the credentials in a URL.
+        let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
+        let options = match (address.username().map(decode), address.password().map(decode)) {
+            (Some(user), Some(password)) => ConnectOptions::with_user_and_password(user, password),
+            (Some(token), None) => ConnectOptions::with_token(token),
+            (None, _) => ConnectOptions::new(),
+        };
+        options.connect(address).await.map(Self::new).map_err(unavailable)
     }
 
     /// Uses a client of `async-nats` that is connected already, with whatever credentials it needs.
@@ -124,8 +140,8 @@ impl Listener for Subscription {
                 self.subscriber.unsubscribe_after(u64::MAX).await.map_err(unavailable)?;
                 round_trip(&self.client).await
             };
-            let left = left.await;
             // While it is disconnected, the client may have no room for another command.
+            let left = tokio::time::timeout(PATIENCE, left).await.unwrap_or_else(|elapsed| Err(unavailable(elapsed)));
             drop(tokio::time::timeout(PATIENCE, self.subscriber.unsubscribe()).await);
             left
         })
