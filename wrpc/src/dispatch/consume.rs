@@ -218,8 +218,8 @@ pub(super) async fn pace(cx: &Context, values: &ArgValues) -> Result<()> {
     let turn = cx.caller().extensions().get::<Arc<Turn>>().ok_or("a consumer without a queue").or_internal()?;
     let admitted = tokio::select! {
         biased;
-        () = turn.intake.stop.cancelled() => Ok(None),
         admitted = turn.wait(cx, values) => admitted,
+        () = turn.intake.stop.cancelled() => Ok(None),
     };
     let mut state = turn.state.lock();
     state.place = admitted?;
@@ -237,7 +237,13 @@ impl Turn {
         let (mut keyed, mut shared): (Front, Front) = (None, None);
         loop {
             // The place comes first, so that handlers start at the pace at which they are charged.
-            let place = Arc::clone(&self.intake.handlers).acquire_owned().await.or_internal()?;
+            let place = match Arc::clone(&self.intake.handlers).try_acquire_owned() {
+                Ok(place) => place,
+                Err(_) => Arc::clone(&self.intake.handlers).acquire_owned().await.or_internal()?,
+            };
+            if self.intake.stop.is_cancelled() {
+                return Ok(None);
+            }
             let asked = cx.clock().now();
             let Err(refusal) = cx.plan().charge(Stage::Args, cx, values).await else { return Ok(Some(place)) };
             drop(place);

@@ -1,15 +1,8 @@
 //! Serves a router at a service's address.
 
-use std::{
-    fmt,
-    future::ready,
-    pin::pin,
-    sync::Arc,
-    task::{Context, Waker},
-    time::Duration,
-};
+use std::{fmt, future::ready, iter, pin::pin, sync::Arc, time::Duration};
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -26,6 +19,8 @@ use crate::{
 
 /// How long sessions get to say goodbye once a shutdown's deadline has passed.
 const FAREWELL: Duration = Duration::from_millis(250);
+/// How many messages that are at hand are taken in one go.
+const BURST: usize = 16;
 
 /// Serves a router as a service on a [`Bus`]. The instances of one service compete for its messages.
 ///
@@ -218,6 +213,9 @@ impl Instance {
                 }
                 () = &mut stop => return false,
             }
+            for listener in requests.as_deref_mut().into_iter().chain([&mut *packets]).filter(|_| has_room) {
+                iter::from_fn(|| listener.next().now_or_never()?).take(BURST).for_each(|message| self.accept(message));
+            }
         }
         true
     }
@@ -243,7 +241,7 @@ impl Instance {
     /// Runs `work` as far as it goes without waiting, which is mostly to its end, and the rest in a task.
     fn begin(&mut self, work: impl Future<Output = ()> + Send + 'static) {
         let mut work = Box::pin(work);
-        if work.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending() {
+        if work.as_mut().now_or_never().is_none() {
             self.tasks.spawn(async {
                 work.await;
                 None

@@ -51,6 +51,13 @@ impl Kind {
     }
 }
 
+/// A header's name, which needs no copy if it is one that most messages have.
+#[cfg(feature = "nats")]
+pub(super) fn header_name(name: &str) -> std::borrow::Cow<'static, str> {
+    let usual = [KIND, CORRELATION, TEXT, SEQUENCE, crate::transport::queue::FORMAT.0];
+    usual.into_iter().find(|usual| *usual == name).map_or_else(|| name.to_owned().into(), Into::into)
+}
+
 pub(super) fn service_address(service: &str) -> String {
     format!("wrpc.{service}")
 }

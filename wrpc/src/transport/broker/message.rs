@@ -75,7 +75,7 @@ impl Message {
 }
 
 fn is_framing(name: &str) -> bool {
-    name.starts_with("wrpc-") || name == "x-wrpc-format"
+    name.starts_with("wrpc-") || name == crate::transport::queue::FORMAT.0
 }
 
 /// Leaves out the body and the values of headers, which may hold secrets.

@@ -45,7 +45,8 @@ pub trait Bus: Send + Sync + 'static {
 
 /// The messages that a [`Bus`] gives to one listener. Dropping it loses those that are unread.
 pub trait Listener: Stream<Item = Message> + Send + Unpin {
-    /// Leaves later messages to the other listeners. The stream ends after those that were given to this one.
+    /// Leaves later messages to the other listeners. The stream ends after those that were given to this one,
+    /// and stays ended however often it is polled.
     fn leave(&mut self) -> BoxFuture<'_, Result<()>>;
 }
 

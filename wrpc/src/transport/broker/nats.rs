@@ -181,7 +181,7 @@ pub(crate) fn token(prefix: &str, name: &str) -> String {
 pub(in crate::transport) fn read(message: async_nats::Message) -> Message {
     let lines = message.headers.iter().flat_map(HeaderMap::iter);
     let headers = lines.flat_map(|(name, values)| {
-        values.iter().map(move |value| (AsRef::<str>::as_ref(name).to_owned().into(), value.as_str().to_owned()))
+        values.iter().map(move |value| (frames::header_name(name.as_ref()), value.as_str().to_owned()))
     });
     Message { body: message.payload, headers: headers.collect(), reply_to: message.reply.map(Subject::into_string) }
 }

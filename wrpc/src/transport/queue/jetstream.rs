@@ -34,6 +34,7 @@ const DURABLE: &str = "wrpc";
 const EARLIER_ATTEMPTS: &str = "x-wrpc-earlier-attempts";
 const MESSAGE_ID: &str = "Nats-Msg-Id";
 const ACK: Bytes = Bytes::from_static(b"+ACK");
+const NAK: Bytes = Bytes::from_static(b"-NAK");
 
 /// How long a request for messages stands. It cannot be withdrawn, so a shutdown waits this long.
 const EXPIRY: Duration = Duration::from_millis(500);
@@ -93,25 +94,13 @@ impl NatsBroker {
         }
     }
 
-    /// What to tell the server of a delivery.
-    async fn answer(&self, queue: &str, delivery: &Delivery, settlement: Settlement) -> Result<Bytes> {
-        Ok(match settlement {
-            Settlement::Done => ACK,
-            Settlement::Extend => Bytes::from_static(b"+WPI"),
-            Settlement::Retry(wait) => {
-                format!(r#"-NAK {{"delay":{}}}"#, wait.as_nanos().min(i64::MAX as u128 / 2)).into()
-            }
-            Settlement::Release { attempt } => {
-                let copy =
-                    delivery.message().clone().with_header(EARLIER_ATTEMPTS, attempt.saturating_sub(1).to_string());
-                // With an id, the server keeps one copy however often this is tried.
-                match self.store(queue, copy.with_header(MESSAGE_ID, delivery.receipt())).await {
-                    Ok(()) => ACK,
-                    // A full stream, say. This uses an attempt, and loses nothing.
-                    Err(_) => Bytes::from_static(b"-NAK"),
-                }
-            }
-        })
+    /// Stores a copy, and gives what to tell the server of the original.
+    async fn release(&self, queue: &str, delivery: &Delivery, attempt: u32) -> Bytes {
+        let copy = delivery.message().clone().with_header(EARLIER_ATTEMPTS, attempt.saturating_sub(1).to_string());
+        // With an id, the server keeps one copy however often this is tried.
+        let stored = self.store(queue, copy.with_header(MESSAGE_ID, delivery.receipt())).await;
+        // Without a copy, as in a full stream, this uses an attempt and loses nothing.
+        if stored.is_ok() { ACK } else { NAK }
     }
 }
 
@@ -140,15 +129,25 @@ impl Queues for NatsBroker {
 
     fn settle<'a>(&'a self, queue: &'a str, deliveries: &'a [(Delivery, Settlement)]) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let answers = deliveries.iter().map(|(delivery, settlement)| self.answer(queue, delivery, *settlement));
-            let answers = join_all(answers).await;
-            for (index, ((delivery, _), answer)) in deliveries.iter().zip(answers).enumerate() {
+            // Copies are stored side by side, and all other answers are at hand.
+            let releases = deliveries.iter().filter_map(|(delivery, settlement)| match settlement {
+                Settlement::Release { attempt } => Some(self.release(queue, delivery, *attempt)),
+                _ => None,
+            });
+            let mut releases = join_all(releases).await.into_iter();
+            for (index, (delivery, settlement)) in deliveries.iter().enumerate() {
+                let answer = match settlement {
+                    Settlement::Done => ACK,
+                    Settlement::Extend => Bytes::from_static(b"+WPI"),
+                    Settlement::Retry(wait) => format!(r#"-NAK {{"delay":{}}}"#, wait.as_nanos().min(1 << 62)).into(),
+                    Settlement::Release { .. } => releases.next().unwrap_or(NAK),
+                };
                 let subject = delivery.receipt().to_owned();
                 if index + 1 < deliveries.len() {
-                    self.client.publish(subject, answer?).await.map_err(unavailable)?;
+                    self.client.publish(subject, answer).await.map_err(unavailable)?;
                 } else {
                     // The server takes them in order, so its word on the last stands for all.
-                    let request = Request::new().payload(answer?).timeout(Some(PATIENCE));
+                    let request = Request::new().payload(answer).timeout(Some(PATIENCE));
                     self.client.send_request(subject, request).await.map_err(unavailable)?;
                 }
             }

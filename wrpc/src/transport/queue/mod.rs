@@ -23,7 +23,7 @@ use crate::Result;
 pub(super) const LEASE: Duration = Duration::from_secs(30);
 
 /// The header that holds the version of a stored message's format, and that version.
-const FORMAT: (&str, &str) = ("x-wrpc-format", "1");
+pub(super) const FORMAT: (&str, &str) = ("x-wrpc-format", "1");
 
 /// A broker that keeps each message until a consumer is done with it. Queues come into being when they are first used.
 pub trait Queues: Send + Sync + 'static {

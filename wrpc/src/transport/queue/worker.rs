@@ -19,6 +19,11 @@ const LAST_CALL: Duration = Duration::from_millis(100);
 /// How long the broker then gets to take their messages back.
 const HANDOVER: Duration = Duration::from_secs(1);
 
+/// A handler that computes for longer than this before it first waits is worth a task, and so another core.
+const BRIEF: Duration = Duration::from_micros(200);
+/// How many messages then get a task at once, before one is tried in place again.
+const SPAWNS: u32 = 128;
+
 pub(super) fn spawn(intake: Arc<Intake>, queues: Arc<dyn Queues>) {
     // A router that is shutting down starts nothing.
     let Ok(unfinished) = intake.router.unfinished() else { return };
@@ -30,7 +35,9 @@ pub(super) fn spawn(intake: Arc<Intake>, queues: Arc<dyn Queues>) {
         };
         let (lease, settling) = (source.lease(), Fuse::terminated());
         let (held, attempts, settled) = Default::default();
-        Worker { intake, queues, lease, held, attempts, settled, settling, must_extend: false }.run(source).await;
+        Worker { intake, queues, lease, held, attempts, settled, settling, must_extend: false, spawns: 0 }
+            .run(source)
+            .await;
     });
 }
 
@@ -54,6 +61,8 @@ struct Worker {
     settled: Vec<(Delivery, Settlement)>,
     settling: Fuse<BoxFuture<'static, ()>>,
     must_extend: bool,
+    /// How many of the next messages get a task without being tried in place.
+    spawns: u32,
 }
 
 impl Worker {
@@ -118,6 +127,8 @@ impl Worker {
                 },
                 _ = aside.changed() => {}
             }
+            // A broker in memory never makes this wait.
+            task::coop::consume_budget().await;
             while let Some(ended) = self.attempts.try_join_next_with_id() {
                 self.conclude(ended);
             }
@@ -133,6 +144,16 @@ impl Worker {
 
     fn start(&mut self, delivery: Delivery) {
         let (cx, attempt) = attempt::prepare(&self.intake, &self.queues, delivery.clone());
+        let mut attempt = Box::pin(attempt);
+        if let Some(spawns) = self.spawns.checked_sub(1) {
+            self.spawns = spawns;
+        } else {
+            let (start, settlement) = (Instant::now(), attempt.as_mut().now_or_never());
+            self.spawns = if start.elapsed() > BRIEF { SPAWNS } else { 0 };
+            if let Some(settlement) = settlement {
+                return self.settled.push((delivery, settlement));
+            }
+        }
         self.held.insert(self.attempts.spawn(attempt).id(), (delivery, cx));
     }
 
