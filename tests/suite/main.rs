@@ -6,6 +6,7 @@ mod cluster;
 mod http;
 mod limits;
 mod pipeline;
+mod queue;
 mod realtime;
 mod server;
 mod sse;

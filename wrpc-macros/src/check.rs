@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 
 use crate::{
     errors::{Errors, suggest},
-    model::{Access, Cost, Key, Limit, Member, Place, Route, Rule, RuleKind, Segment, Signature, Unit},
+    model::{Access, Cost, Key, Kind, Limit, Member, Place, Route, Rule, RuleKind, Segment, Signature, Unit},
 };
 
 /// Keys of a unit's introspection that are not its members.
@@ -34,6 +34,9 @@ pub(crate) fn unit(unit: &Unit, errors: &mut Errors) {
         }
         if unit.is_public(member) {
             public(unit, member, errors);
+        }
+        if member.kind == Kind::Consumer {
+            consumer(unit, member, &unit.members[..index], errors);
         }
         if let Some(signature) = &member.signature {
             params(signature, errors);
@@ -116,6 +119,34 @@ fn public(unit: &Unit, member: &Member, errors: &mut Errors) {
             span,
             format!(r#"{message}; add a limit by address too, as in `rate_limit(limit = 100, window = "1m")`"#),
         );
+    }
+}
+
+/// What a member with no caller cannot have.
+fn consumer(unit: &Unit, member: &Member, earlier: &[Member], errors: &mut Errors) {
+    let method = &member.method;
+    if let Some(queue) = member.consumer.as_ref().map(|consumer| &consumer.queue) {
+        let is_rival = |other: &&Member| other.consumer.as_ref().is_some_and(|other| other.queue.value == queue.value);
+        for other in earlier.iter().filter(is_rival) {
+            let message =
+                format!("`{}` already consumes this queue, and each message goes to one consumer", other.method);
+            between(member, other, queue.span, &format!("{message}; give each a queue of its own"), errors);
+        }
+    }
+    let lift =
+        if member.common.limits.is_empty() { format!(", or give `{method}` `rate_limit(off)`") } else { String::new() };
+    for policy in unit.limits_of(member).filter_map(Limit::declared) {
+        for key in &policy.keys {
+            if let Key::Plain(kind @ ("User" | "Session" | "Connection")) = key.value {
+                let message =
+                    format!("`{method}` is a consumer, and a message has no {} to count by", kind.to_lowercase());
+                errors.at(key.span, format!("{message}; remove `key` to count by queue, count by `arg(..)`{lift}"));
+            }
+        }
+        if let Some(span) = policy.punishment {
+            let message = format!("`{method}` is a consumer, and a throttled message only waits for its turn");
+            errors.at(span, format!("{message}; remove this{lift}"));
+        }
     }
 }
 

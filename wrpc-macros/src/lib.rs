@@ -47,6 +47,12 @@ pub fn event(_: TokenStream, item: TokenStream) -> TokenStream {
     outside_unit(Kind::Event, item)
 }
 
+#[expect(missing_docs, reason = "documented where it is re-exported")]
+#[proc_macro_attribute]
+pub fn consumer(_: TokenStream, item: TokenStream) -> TokenStream {
+    outside_unit(Kind::Consumer, item)
+}
+
 /// The body of `wrpc::policy!`, which puts `$crate` before the options.
 #[proc_macro]
 pub fn policy(input: TokenStream) -> TokenStream {

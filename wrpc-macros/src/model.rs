@@ -73,6 +73,7 @@ pub(crate) enum Kind {
     Procedure,
     Subscription,
     Event,
+    Consumer,
 }
 
 pub(crate) struct Member {
@@ -89,6 +90,7 @@ pub(crate) struct Member {
     pub(crate) route: Option<Route>,
     pub(crate) timeout: Option<Duration>,
     pub(crate) queue: Option<Queue>,
+    pub(crate) consumer: Option<Consumer>,
     pub(crate) max_open: Option<Number>,
     pub(crate) blocking: bool,
     pub(crate) abort_on_cancel: bool,
@@ -217,6 +219,13 @@ pub(crate) struct Queue {
     pub(crate) timeout: Option<Duration>,
 }
 
+/// The options that a consumer gives, each by its name.
+pub(crate) struct Consumer {
+    pub(crate) queue: Spanned<String>,
+    pub(crate) numbers: Vec<(&'static str, Number)>,
+    pub(crate) waits: Vec<(&'static str, Duration, Span)>,
+}
+
 /// A `u32`: a literal, or a constant expression whose value only the compiler knows.
 pub(crate) struct Number {
     pub(crate) expr: Expr,
@@ -245,6 +254,8 @@ pub(crate) struct Policy {
     pub(crate) ban: Option<Number>,
     pub(crate) ban_for: Option<Duration>,
     pub(crate) penalty: Option<&'static str>,
+    /// Where `ban` or `penalty` is written.
+    pub(crate) punishment: Option<Span>,
     pub(crate) shadow: bool,
 }
 
@@ -281,8 +292,9 @@ pub(crate) enum Count {
 }
 
 impl Unit {
+    /// Whether any peer may use `member`.
     pub(crate) fn is_public(&self, member: &Member) -> bool {
-        member.common.access.or(self.common.access) == Some(Access::Public)
+        member.kind != Kind::Consumer && member.common.access.or(self.common.access) == Some(Access::Public)
     }
 
     /// The unit's limits that apply to `member`.
@@ -349,7 +361,7 @@ impl Policy {
 }
 
 impl Kind {
-    pub(crate) const ALL: [Self; 3] = [Self::Procedure, Self::Subscription, Self::Event];
+    pub(crate) const ALL: [Self; 4] = [Self::Procedure, Self::Subscription, Self::Event, Self::Consumer];
 
     /// The name of its attribute.
     pub(crate) fn attribute(self) -> &'static str {
@@ -357,6 +369,7 @@ impl Kind {
             Self::Procedure => "procedure",
             Self::Subscription => "subscription",
             Self::Event => "event",
+            Self::Consumer => "consumer",
         }
     }
 }

@@ -68,7 +68,7 @@ pub use futures_util::Stream;
 /// The crate whose headers and statuses the API takes.
 #[doc(no_inline)]
 pub use http;
-pub use macros::{event, procedure, subscription, unit};
+pub use macros::{consumer, event, procedure, subscription, unit};
 pub use protocol::{Error, Event, Result, ResultExt, Tracked};
 pub use replay::EventLog;
 pub use rooms::{Audience, ConnectionId, Rooms};

@@ -143,6 +143,34 @@ pub use wrpc_macros::subscription;
 /// [`#[procedure]`](macro@procedure), less `http`, `status` and `abort_on_cancel`.
 pub use wrpc_macros::event;
 
+/// Marks a method that handles the messages of a queue, at least once each. Peers can neither call nor see it.
+///
+/// ```
+/// struct Mail;
+///
+/// #[wrpc::unit]
+/// impl Mail {
+///     #[consumer(queue = "welcome-mail", rate_limit(limit = 100, window = "1m"))]
+///     async fn welcome(&self, email: String) -> wrpc::Result<()> {
+///         Ok(())
+///     }
+/// }
+/// ```
+///
+/// A message's body is the object of the arguments; [`Publisher`](crate::broker::Publisher) sends one. The method
+/// returns `()` or a `Result` of it. After a 408, 500 or 503 the message is tried again, and after any other error, or
+/// its last attempt, it goes to the queue `<queue>.dlq`. A `rate_limit` makes messages wait for their turn.
+///
+/// | Option | Meaning |
+/// |---|---|
+/// | `queue = "welcome-mail"` | Required. 1 to 64 ASCII letters, digits or `-_.:`. |
+/// | `concurrency = 16` | Handlers that run at once on one instance. |
+/// | `prefetch = 16` | Messages that one instance takes at once; at least `concurrency`. |
+/// | `attempts = 5` | Tries before a message is a dead letter. |
+/// | `backoff = "1s"`, `max_backoff = "60s"` | The shortest and the longest wait between tries. |
+/// | `name`, `rate_limit`, `timeout`, `blocking`, `hooks`, `meta` | As for a [`#[procedure]`](macro@procedure). |
+pub use wrpc_macros::consumer;
+
 /// Declares a limit as a constant. All members and routes that name it share its bucket.
 ///
 /// ```

@@ -7,7 +7,7 @@ use syn::{GenericParam, spanned::Spanned};
 
 use super::policy::limit as value_of;
 use crate::{
-    model::{Cost, Key, Limit, Member, Policy, Unit},
+    model::{Cost, Key, Kind, Limit, Member, Policy, Unit},
     tokens,
 };
 
@@ -15,6 +15,7 @@ pub(super) fn unit(unit: &Unit) -> TokenStream {
     let of_unit = unit.common.limits.iter().filter_map(limit).filter_map(|assertion| item(unit, &assertion));
     let of_members = unit.members.iter().flat_map(|member| {
         let assertions = member.common.limits.iter().filter_map(limit).chain(public(unit, member)).chain(sizes(member));
+        let assertions = assertions.chain(consumer(unit, member));
         let cfgs = &member.cfgs;
         assertions.filter_map(|assertion| item(unit, &assertion)).map(move |item| code!(#cfgs #item))
     });
@@ -57,6 +58,24 @@ fn public(unit: &Unit, member: &Member) -> Vec<TokenStream> {
         refuse(last.span(), &code!(__wrpc::limit::Policy::mistake_in_public_stack(&[#(#inherited),*], &[#(#own),*])))
     });
     each.chain(stack).collect()
+}
+
+/// The checks of a consumer's options, and of the shared policies among its limits.
+fn consumer(unit: &Unit, member: &Member) -> Vec<TokenStream> {
+    let options = member.consumer.iter().flat_map(|consumer| {
+        let (queue, all) = (&consumer.queue.value, super::descriptor::consumer(consumer));
+        let constant = consumer.numbers.iter().find(|(_, number)| number.literal.is_none());
+        let span = constant.map(|(_, number)| number.expr.span()).or(consumer.waits.first().map(|(.., span)| *span));
+        let name = refuse(consumer.queue.span, &code!(__wrpc::Consumer::mistake_in_name(#queue)));
+        span.map(|span| refuse(span, &code!(#all.mistake_in_numbers()))).into_iter().chain([name])
+    });
+    let shared = unit.limits_of(member).filter_map(|limit| match limit {
+        Limit::Shared(constant) if member.kind == Kind::Consumer => {
+            Some(refuse(constant.span(), &code!(__wrpc::Consumer::mistake_in_limit(&#constant))))
+        }
+        _ => None,
+    });
+    options.chain(shared).collect()
 }
 
 /// Numbers with which no call could ever run, if they were zero.

@@ -6,7 +6,7 @@ use syn::{Expr, Lit, spanned::Spanned};
 
 use super::{duration, ident, number, optional, policy};
 use crate::{
-    model::{Common, Hook, Kind, Member, Meta, Queue, Route, Segment, Signature, Unit},
+    model::{Common, Consumer, Hook, Kind, Member, Meta, Queue, Route, Segment, Signature, Unit},
     tokens::bare_expr,
 };
 
@@ -27,8 +27,10 @@ fn member(unit: &Unit, member: &Member, signature: &Signature) -> TokenStream {
         Kind::Procedure => "Procedure",
         Kind::Subscription => "Subscription",
         Kind::Event => "Event",
+        Kind::Consumer => "Consumer",
     });
-    let is_public = unit.is_public(member);
+    // A message has no session to check.
+    let is_public = unit.is_public(member) || member.kind == Kind::Consumer;
     let role = member.common.role.as_ref().or(unit.common.role.as_ref()).filter(|_| !is_public).map(|role| &role.value);
     let inherits_off = unit.common.limits_off.is_some() && member.common.limits.is_empty();
 
@@ -41,6 +43,7 @@ fn member(unit: &Unit, member: &Member, signature: &Signature) -> TokenStream {
         member.route.as_ref().map(|it| route(it, signature)),
         member.timeout.map(duration).map(|timeout| code!(.with_timeout(#timeout))),
         member.queue.as_ref().map(queue),
+        member.consumer.as_ref().map(consumer).map(|consumer| code!(.with_consumer(#consumer))),
         member.blocking.then(|| code!(.with_blocking())),
         member.abort_on_cancel.then(|| code!(.with_abort_on_cancel())),
         member.max_open.as_ref().map(number).map(|most| code!(.with_max_open(#most))),
@@ -94,6 +97,15 @@ fn route(route: &Route, signature: &Signature) -> TokenStream {
     let path = format!("/{}", route.segments.iter().map(segment).collect::<Vec<_>>().join("/"));
     let (verb, status) = (route.verb, route.status.unwrap_or(200));
     code!(.with_route(__wrpc::Route::new(#verb, #path, #status)))
+}
+
+pub(super) fn consumer(consumer: &Consumer) -> TokenStream {
+    let numbers = consumer.numbers.iter().map(|(name, value)| (name, number(value)));
+    let waits = consumer.waits.iter().map(|(name, wait, _)| (name, duration(*wait)));
+    let (setters, values): (Vec<_>, Vec<_>) =
+        numbers.chain(waits).map(|(name, value)| (ident(&format!("with_{name}")), value)).unzip();
+    let queue = &consumer.queue.value;
+    code!(__wrpc::Consumer::new(#queue) #(.#setters(#values))*)
 }
 
 fn queue(queue: &Queue) -> TokenStream {

@@ -74,7 +74,7 @@ fn answer(kind: Kind, signature: &Signature) -> TokenStream {
     let value = covering(&signature.output, code_at!(span => (__value,).0));
     match kind {
         Kind::Procedure => code_at!(span => __wrpc::returned(&__value).wrpc_kind().reply(__admitted, #value)),
-        Kind::Event => code_at!(span => __wrpc::Empty.reply(__admitted, #value)),
+        Kind::Event | Kind::Consumer => code_at!(span => __wrpc::Empty.reply(__admitted, #value)),
         Kind::Subscription => code_at! { span =>
             let __value = __wrpc::given(&__value).wrpc_kind().value(#value)?;
             // With one span for this and the uses below, a value that is no stream is reported once.

@@ -37,6 +37,9 @@ pub(super) fn returns(
     method: &syn::Signature,
     errors: &mut Errors,
 ) -> Option<Returns> {
+    if kind == Kind::Consumer {
+        return None;
+    }
     if let Some(entry) = options.take("client", errors) {
         return errors.keep(declared(&entry, kind))?;
     }

@@ -131,6 +131,7 @@ fn policy(mut options: Options, span: Span, errors: &mut Errors) -> Option<Polic
     let count = options.read("count", errors, count);
     let failure_rules = [("local", "Local"), ("allow", "Allow"), ("deny", "Deny")];
     let on_store_error = options.read("on_store_error", errors, |entry| entry.choice(&failure_rules));
+    let punishment = options.key("ban").or(options.key("penalty")).map(|key| key.span());
     let ban = options.read("ban", errors, Entry::number);
     let ban_for = options.read("ban_for", errors, Entry::duration).filter(|_| ban.is_some());
     let penalties = [("restart", "Restart"), ("backoff", "Backoff")];
@@ -162,6 +163,7 @@ fn policy(mut options: Options, span: Span, errors: &mut Errors) -> Option<Polic
         ban,
         ban_for,
         penalty,
+        punishment,
         shadow,
     };
     (errors.count() == before && options.lacks("algorithm")).then_some(policy)

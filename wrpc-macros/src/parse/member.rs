@@ -1,4 +1,4 @@
-//! `#[procedure]`, `#[subscription]` and `#[event]`.
+//! `#[procedure]`, `#[subscription]`, `#[event]` and `#[consumer]`.
 
 use proc_macro2::{Ident, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
@@ -6,7 +6,7 @@ use syn::{Attribute, FnArg, Meta};
 
 use super::{
     block::Method,
-    client, common,
+    client, common, consumer,
     names::{self, Case},
     options::{Entry, Options, Usage, name_of, spanned},
     route,
@@ -23,11 +23,17 @@ const OPTIONS: &[(Usage, &[Kind])] = &[
     (r#"name = "login""#, &Kind::ALL),
     (r#"http = "POST /login""#, &[Kind::Procedure]),
     ("status = 201", &[Kind::Procedure]),
-    (r#"timeout = "5s""#, &[Kind::Procedure, Kind::Event]),
+    (r#"timeout = "5s""#, &[Kind::Procedure, Kind::Event, Kind::Consumer]),
     ("queue(concurrency = 4)", &[Kind::Procedure, Kind::Event]),
-    ("blocking", &[Kind::Procedure, Kind::Event]),
+    ("blocking", &[Kind::Procedure, Kind::Event, Kind::Consumer]),
     ("abort_on_cancel", &[Kind::Procedure]),
     ("max_open = 3", &[Kind::Subscription]),
+    (consumer::QUEUE, &[Kind::Consumer]),
+    ("concurrency = 16", &[Kind::Consumer]),
+    ("prefetch = 16", &[Kind::Consumer]),
+    ("attempts = 5", &[Kind::Consumer]),
+    (r#"backoff = "1s""#, &[Kind::Consumer]),
+    (r#"max_backoff = "60s""#, &[Kind::Consumer]),
     ("client(skip)", &[Kind::Procedure, Kind::Subscription, Kind::Event]),
 ];
 
@@ -101,7 +107,10 @@ fn read(kind: Kind, options: TokenStream, method: &Method, case: Case, errors: &
     let common = common::common(&mut options, Some(kind), errors);
     let route = route::route(&mut options, errors);
     let timeout = options.read("timeout", errors, Entry::duration);
-    let queue = options.take("queue", errors).and_then(|entry| queue(&entry, errors));
+    let (queue, consumer) = match kind {
+        Kind::Consumer => (None, consumer::consumer(&mut options, ident, errors)),
+        _ => (options.take("queue", errors).and_then(|entry| queue(&entry, errors)), None),
+    };
     let max_open = options.read("max_open", errors, Entry::positive_number);
     let mut blocking = options.read("blocking", errors, |entry| entry.flag().map(|()| entry.span()));
     let abort_on_cancel = options.read("abort_on_cancel", errors, |entry| entry.flag().map(|()| entry.span()));
@@ -128,6 +137,7 @@ fn read(kind: Kind, options: TokenStream, method: &Method, case: Case, errors: &
         route,
         timeout,
         queue,
+        consumer,
         max_open,
         blocking: blocking.is_some(),
         abort_on_cancel: abort_on_cancel.is_some(),
@@ -139,11 +149,12 @@ fn read(kind: Kind, options: TokenStream, method: &Method, case: Case, errors: &
 fn options_of(kind: Kind, tokens: TokenStream, errors: &mut Errors) -> Options {
     let mut options = Options::free(tokens, common::OPTIONS[0], errors);
     let mut known = common::OPTIONS.to_vec();
-    for (usage, kinds) in OPTIONS {
-        if kinds.contains(&kind) {
-            known.push(usage);
-            continue;
-        }
+    known.extend(OPTIONS.iter().filter(|(_, kinds)| kinds.contains(&kind)).map(|(usage, _)| usage));
+    if kind == Kind::Consumer {
+        consumer::refuse_access(&mut options, &mut known, errors);
+    }
+    // `queue` means one thing to a consumer and another to the rest.
+    for (usage, kinds) in OPTIONS.iter().filter(|(usage, _)| known.iter().all(|own| name_of(own) != name_of(usage))) {
         for entry in options.take_all(name_of(usage)) {
             let message = match entry.name() {
                 "http" => "a route answers one request, so only a `#[procedure]` can have one".to_owned(),

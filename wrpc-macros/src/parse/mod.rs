@@ -3,6 +3,7 @@
 mod block;
 mod client;
 mod common;
+mod consumer;
 mod emits;
 mod limit;
 mod member;

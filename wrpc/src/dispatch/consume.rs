@@ -95,7 +95,8 @@ pub(super) fn mistakes(members: &[(&UnitDescriptor, &Descriptor)]) -> Vec<String
     let (mut mistakes, mut taken) = (Vec::new(), HashMap::new());
     for (member, consumer) in members.iter().filter_map(|(_, member)| Some((member, member.consumer()?))) {
         let place = format!("{} ({})", member.method(), member.location());
-        mistakes.extend(consumer.mistake().map(|mistake| format!("{place}: {mistake}")));
+        let mistake = Consumer::mistake_in_name(consumer.queue).or(consumer.mistake_in_numbers());
+        mistakes.extend(mistake.map(|mistake| format!("{place}: {mistake}")));
         if let Some(first) = taken.insert(consumer.queue, place.clone()) {
             let advice = "each would get only some of its messages, so give each a queue of its own";
             mistakes.push(format!("{first} and {place} both consume `{}`: {advice}", consumer.queue));

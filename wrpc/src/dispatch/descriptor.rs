@@ -279,20 +279,26 @@ impl Consumer {
         with_max_backoff(wait: Duration) max_backoff = wait;
     }
 
-    /// What is wrong with this declaration.
     #[doc(hidden)]
-    pub const fn mistake(&self) -> Option<&'static str> {
+    pub const fn mistake_in_numbers(&self) -> Option<&'static str> {
         if self.concurrency == 0 || self.prefetch == 0 || self.attempts == 0 {
             Some("`concurrency`, `prefetch` and `attempts` must each be at least 1")
         } else if self.backoff.as_nanos() > self.max_backoff.as_nanos() {
             Some("`backoff` (1 s by default) is longer than `max_backoff` (60 s by default): set both")
         } else {
-            Self::mistake_in_name(self.queue)
+            None
         }
     }
 
+    #[doc(hidden)]
+    pub const fn mistake_in_limit(policy: &Policy) -> Option<&'static str> {
+        let mistake = "a consumer's messages have no user or session to count by: give it a policy with another `key`";
+        if policy.counts_by_session() { Some(mistake) } else { None }
+    }
+
     /// Names are kept to what every broker takes, with room for the dead letters' `.dlq`.
-    pub(crate) const fn mistake_in_name(queue: &str) -> Option<&'static str> {
+    #[doc(hidden)]
+    pub const fn mistake_in_name(queue: &str) -> Option<&'static str> {
         let (mut rest, mut length) = (queue.as_bytes(), queue.len());
         if let [.., b'.', b'd', b'l', b'q'] = rest {
             length -= 4;

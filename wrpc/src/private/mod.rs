@@ -22,7 +22,7 @@ pub use self::{
 use crate::{Context, Result};
 pub use crate::{
     Event, Hooks, Unit,
-    descriptor::{Access, Descriptor, Kind, Meta, Route, UnitDescriptor},
+    descriptor::{Access, Consumer, Descriptor, Kind, Meta, Route, UnitDescriptor},
     dispatch::{Admitted, Call, Feed, Output, QueueLimits, limits::ArgValues},
     limit,
 };

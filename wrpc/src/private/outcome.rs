@@ -200,9 +200,9 @@ impl<E: Into<Error>> IntoError for E {
     }
 }
 
-/// What an event's method can return.
+/// What the method of an event or a consumer can return.
 #[diagnostic::on_unimplemented(
-    message = "an event has no answer, so nobody would receive this `{Self}`",
+    message = "events and consumers have no answer, so nobody would receive this `{Self}`",
     label = "expected `()` or `Result<()>`",
     note = "return nothing, or make this method a `#[procedure]`"
 )]

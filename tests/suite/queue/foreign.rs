@@ -1,0 +1,77 @@
+//! Messages that other programs put on a real broker, and brokers that lose their state.
+
+use std::sync::Arc;
+
+use async_nats::{HeaderMap, jetstream};
+use serde_json::json;
+use wrpc::{Router, broker::Queues, unit};
+
+use super::{Server, connect, dead_letters};
+use crate::support::{eventually, nats::Nats, peer::Journal, redis::Redis};
+
+struct Mail(Journal);
+
+#[unit]
+impl Mail {
+    #[consumer(queue = "mail")]
+    fn send(&self, to: String) {
+        self.0.note(to);
+    }
+}
+
+async fn consume(url: &str) -> (Router, Arc<dyn Queues>, Journal) {
+    let (queues, journal) = (connect(url).await, Journal::default());
+    let router = Router::builder().queues(Arc::clone(&queues)).unit(Mail(journal.clone())).build().unwrap();
+    router.publisher().publish("mail", &json!({"to": "own"})).await.unwrap();
+    assert_eq!(journal.take(1).await, ["own"]);
+    (router, queues, journal)
+}
+
+#[tokio::test]
+async fn plain_nats_messages_are_handled_or_kept_whole() {
+    let nats = Nats::start().await;
+    let (router, queues, journal) = consume(&nats.url()).await;
+    let plain = nats.client().await;
+    let (most, jetstream) = (plain.max_payload(), jetstream::new(plain));
+
+    let mut orders = HeaderMap::new();
+    orders.insert("Nats-Expected-Stream", "wrpc_mail");
+    jetstream.publish_with_headers("wrpc.queue.mail", orders, "{".into()).await.unwrap().await.unwrap();
+    for size in [most - 60, most] {
+        jetstream.publish("wrpc.queue.mail", vec![b'x'; size].into()).await.unwrap().await.unwrap();
+    }
+    jetstream.publish("wrpc.queue.mail", r#"{"to":"plain"}"#.into()).await.unwrap().await.unwrap();
+    assert_eq!(journal.take(1).await, ["plain"]);
+
+    let mut letters = dead_letters(&*queues, "mail", 3).await;
+    letters.sort_by_key(|letter| letter.body.len());
+    let seen: Vec<_> = letters.iter().map(|letter| (letter.body.len(), letter.header("x-wrpc-dead-reason"))).collect();
+    assert!(seen[0].1.unwrap().starts_with("400 Malformed JSON"));
+    assert_eq!(seen[1..], [(most - 60, Some("400")), (most, None)]);
+    assert_eq!(letters[0].header("x-wrpc-nats-expected-stream"), Some("wrpc_mail"));
+    assert_eq!(router.publisher().publish("mail", &"x".repeat(most)).await.unwrap_err().code(), 413);
+}
+
+#[tokio::test]
+async fn plain_redis_entries_are_handled() {
+    let redis = Redis::start().await;
+    let (_router, _, journal) = consume(&redis.url()).await;
+    for (fields, to) in [(r#"body {"to":"json"}"#, "json"), ("to flat", "flat")] {
+        redis.query::<String>(&format!("XADD wrpc:queue:{{mail}} * {fields}")).await;
+        assert_eq!(journal.take(1).await, [to]);
+    }
+}
+
+#[tokio::test]
+async fn a_queue_that_is_deleted_comes_back() {
+    for server in [Server::nats().await, Server::redis().await] {
+        let (router, _, journal) = consume(&server.url()).await;
+        eventually(async || server.stored("mail").await == 0).await;
+        match &server {
+            Server::Nats(nats) => drop(jetstream::new(nats.client().await).delete_stream("wrpc_mail").await.unwrap()),
+            Server::Redis(redis) => redis.flush().await,
+        }
+        router.publisher().publish("mail", &json!({"to": "later"})).await.unwrap();
+        assert_eq!(journal.take(1).await, ["later"]);
+    }
+}
