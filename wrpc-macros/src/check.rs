@@ -140,7 +140,7 @@ fn consumer(unit: &Unit, member: &Member, earlier: &[Member], errors: &mut Error
             if let Key::Plain(kind @ ("User" | "Session" | "Connection")) = key.value {
                 let message =
                     format!("`{method}` is a consumer, and a message has no {} to count by", kind.to_lowercase());
-                errors.at(key.span, format!("{message}; remove `key` to count by queue, count by `arg(..)`{lift}"));
+                errors.at(key.span, format!("{message}; remove `key` to count by queue, or count by `arg(..)`{lift}"));
             }
         }
         if let Some(span) = policy.punishment {
