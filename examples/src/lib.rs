@@ -29,12 +29,14 @@ mod manual {
     }
 
     pages! {
+        brokers "docs/brokers.md"
         cluster "docs/cluster.md"
         deployment "docs/deployment.md"
         hosting "docs/hosting.md"
         http "docs/http.md"
         limit_stores "docs/limit-stores.md"
         pipeline "docs/pipeline.md"
+        queues "docs/queues.md"
         rate_limit_reference "docs/rate-limit-reference.md"
         rate_limits "docs/rate-limits.md"
         readme "README.md"
