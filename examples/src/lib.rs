@@ -30,6 +30,7 @@ mod manual {
 
     pages! {
         brokers "docs/brokers.md"
+        browser_client "docs/browser-client.md"
         cluster "docs/cluster.md"
         deployment "docs/deployment.md"
         hosting "docs/hosting.md"

@@ -35,6 +35,8 @@
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
 
+#[cfg(feature = "http")]
+pub mod browser;
 pub mod client;
 mod clock;
 pub mod cluster;

@@ -1,0 +1,182 @@
+// The handle that an application holds. wrpc.d.ts documents it.
+
+import { Connection } from "./connection.js";
+import { WrpcError, refusalWait, timedOut } from "./error.js";
+import { dialHttp } from "./http.js";
+import { Listeners } from "./inbox.js";
+import { settingsOf } from "./settings.js";
+import { dialSse } from "./sse.js";
+import { Subscription } from "./subscription.js";
+import { after, onAbort, sleep } from "./wait.js";
+import { dialWebRtc } from "./webrtc.js";
+import { dialWebTransport } from "./webtransport.js";
+import { dialWebSocket } from "./ws.js";
+
+/**
+ * @import { CallOptions, Client as DeclaredClient, Options, State, SubscribeOptions } from "../wrpc.js"
+ * @import { Outgoing } from "./outbox.js"
+ */
+
+const DIALERS = { http: dialHttp, ws: dialWebSocket, sse: dialSse, webtransport: dialWebTransport, webrtc: dialWebRtc };
+
+/** @param {string | URL} url @param {Options} [options] */
+export async function connect(url, options) {
+  const client = new Client(url, options);
+  /** @type {State} */
+  const state = await new Promise((resolve) => {
+    const stop = client.onState((first) => resolve((stop(), first)));
+  });
+  if (!("error" in state)) return client;
+  await client.close();
+  throw state.error;
+}
+
+/** @implements {DeclaredClient} */
+export class Client {
+  /** @type {Connection} */
+  #connection;
+  /** Whether this is the handle of `onConnect`, whose packets do not wait for it. */
+  #isEarly;
+
+  /** @param {string | URL | Connection} url @param {Options} [options] */
+  constructor(url, options = {}) {
+    this.#isEarly = url instanceof Connection;
+    if (url instanceof Connection) {
+      this.#connection = url;
+      return;
+    }
+    const settings = settingsOf(url, options, Object.keys(DIALERS));
+    this.#connection = new Connection(settings, {
+      dialers: DIALERS,
+      connect: (changes) => connect(settings.url, { ...settings, ...changes }),
+      greet: async ({ lacksToken }) => {
+        const client = new Client(this.#connection);
+        if (lacksToken) await client.call("system/authenticate", { token: settings.token }).catch(stayAnonymous);
+        await settings.onConnect?.(client);
+      },
+    });
+  }
+
+  get state() {
+    return this.#connection.state;
+  }
+
+  get token() {
+    return this.#connection.settings.token;
+  }
+
+  set token(token) {
+    this.#connection.settings.token = token;
+  }
+
+  /** @param {string} method @param {unknown} [args] @param {CallOptions} [options] @returns {Promise<any>} */
+  async call(method, args, { signal, meta, timeout, waitOutRefusals } = {}) {
+    const { settings, outbox, stopped } = this.#connection;
+    const id = outbox.nextId();
+    const text = outbox.encode({ type: "call", id, method, args, meta, timeout: told(timeout) });
+    for (let patience = waitOutRefusals ?? settings.waitOutRefusals; ;) {
+      signal?.throwIfAborted();
+      this.#connection.require();
+      try {
+        return await this.#send({ kind: "call", id, text }, timeout, signal);
+      } catch (error) {
+        const wait = refusalWait(error);
+        if (wait === Infinity || (patience -= wait) < 0) throw error;
+        await sleep(wait, signal, stopped);
+      }
+    }
+  }
+
+  /** @param {string} method @param {unknown} [args] @param {SubscribeOptions} [options] */
+  subscribe(method, args, options = {}) {
+    return new Subscription(this.#connection, method, args, options);
+  }
+
+  /** @param {string} name @param {unknown} [data] */
+  async emit(name, data) {
+    const { outbox, isPersistent } = this.#connection;
+    const packet = this.#event("event", name, data);
+    // Before the first connection, it is not known whether there will be one that carries events.
+    if (outbox.isFull || !isPersistent) await this.#send(packet);
+    else outbox.push(packet, this.#isEarly);
+  }
+
+  /** @param {string} name @param {unknown} [data] */
+  emitLossy(name, data) {
+    const { outbox } = this.#connection;
+    const packet = this.#event("lossy", name, data);
+    if (!outbox.takesLossy) return false;
+    outbox.push(packet);
+    return true;
+  }
+
+  /** @param {string} name @param {(data: any) => void} listener */
+  on(name, listener) {
+    const all = this.#connection.inbox.listeners;
+    const listeners = all.get(name) ?? new Listeners();
+    all.set(name, listeners);
+    return listeners.add(listener);
+  }
+
+  /** @param {string} name @param {(data: any) => unknown} respond */
+  answer(name, respond) {
+    const { responders } = this.#connection.inbox;
+    responders.set(name, respond);
+    return () => void (responders.get(name) === respond && responders.delete(name));
+  }
+
+  /** @param {string} token */
+  async authenticate(token) {
+    await this.call("system/authenticate", { token });
+    this.token = token;
+  }
+
+  /** @param {(state: State) => void} listener */
+  onState(listener) {
+    return this.#connection.watchers.add(listener);
+  }
+
+  async connected() {
+    await this.#connection.past("connecting", "reconnecting");
+    this.#connection.require();
+  }
+
+  close() {
+    return this.#connection.close();
+  }
+
+  /** @param {"event" | "lossy"} kind @param {string} name @param {unknown} data @returns {Outgoing} */
+  #event(kind, name, data) {
+    this.#connection.require(true);
+    return { kind, text: this.#connection.outbox.encode({ type: "event", name, data }) };
+  }
+
+  /**
+   * Queues a packet, and waits until it is settled.
+   * @param {Outgoing} packet @param {number} [timeout] @param {AbortSignal} [signal]
+   */
+  #send(packet, timeout = this.#connection.settings.timeout, signal) {
+    const { outbox } = this.#connection;
+    return new Promise((resolve, reject) => {
+      const stopTimer = after(timeout, () => outbox.cancel(packet, timedOut()));
+      const stopListening = onAbort(signal, () => outbox.cancel(packet, signal?.reason));
+      packet.settle = (error, result) => {
+        stopTimer();
+        stopListening();
+        if (error === undefined) resolve(result);
+        else reject(error);
+      };
+      outbox.push(packet, this.#isEarly);
+    });
+  }
+}
+
+/** A timeout as the protocol has it: whole milliseconds. @param {number | undefined} timeout */
+function told(timeout) {
+  return timeout !== undefined && timeout > 0 && timeout < 2 ** 31 ? Math.ceil(timeout) : undefined;
+}
+
+/** An unknown token is anonymous, as it is in a handshake. @param {unknown} error */
+function stayAnonymous(error) {
+  if (!(error instanceof WrpcError && error.code === 403 && !error.rateLimited)) throw error;
+}

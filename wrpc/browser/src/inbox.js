@@ -1,0 +1,97 @@
+// Hands the server's packets to whatever waits for them.
+
+import { WrpcError, decodeError, failure } from "./error.js";
+
+/** @import { Outbox } from "./outbox.js" */
+
+/**
+ * A subscription that is open, or is to be opened on the next connection.
+ * @typedef {object} Feed
+ * @property {() => void} resume
+ * @property {(data: unknown, eventId: string | undefined, size: number) => void} value
+ * @property {(error: WrpcError | undefined) => void} end
+ */
+
+/** How many asks are being answered at once. More get a 503. */
+const MAX_ASKS = 256;
+
+/** @template T */
+export class Listeners {
+  /** @type {Set<{ listener: (value: T) => void }>} */
+  #entries = new Set();
+
+  /** Returns what removes it. @param {(value: T) => void} listener */
+  add(listener) {
+    const entry = { listener };
+    this.#entries.add(entry);
+    return () => void this.#entries.delete(entry);
+  }
+
+  /** One that throws is reported like an uncaught error, and stops no other. @param {T} value */
+  tell(value) {
+    for (const entry of Array.from(this.#entries)) {
+      try {
+        if (this.#entries.has(entry)) entry.listener(value);
+      } catch (error) {
+        reportError(error);
+      }
+    }
+  }
+}
+
+export class Inbox {
+  /** @type {Map<unknown, Feed>} */
+  feeds = new Map();
+  /** @type {Map<string, Listeners<any>>} */
+  listeners = new Map();
+  /** @type {Map<string, (data: any) => unknown>} */
+  responders = new Map();
+  #asks = 0;
+  #outbox;
+
+  /** @param {Outbox} outbox */
+  constructor(outbox) {
+    this.#outbox = outbox;
+  }
+
+  /**
+   * Returns an error that is about the connection, and not about one packet.
+   * @param {string} message @param {AbortSignal} signal Aborted when that connection is over.
+   */
+  receive(message, signal) {
+    const packets = [JSON.parse(message)].flat();
+    let complaint;
+    for (const packet of packets) {
+      const { type, id } = packet;
+      const error = packet.error ? decodeError(packet.error) : undefined;
+      if (type === "callback" && id === "") complaint = error;
+      else if (type === "callback") this.#outbox.answer(id, error, packet.result);
+      else if (type === "data") this.feeds.get(id)?.value(packet.data, packet.eventId, message.length / packets.length);
+      else if (type === "end") this.feeds.get(id)?.end(error);
+      else if (type === "event" && id !== undefined) void this.#answer(packet, signal);
+      else if (type === "event") this.listeners.get(packet.name)?.tell(packet.data);
+      else if (type === "ping") this.#outbox.pushChore('{"type":"pong"}');
+    }
+    return complaint;
+  }
+
+  /** @param {{ id: string, name: string, data: unknown }} ask @param {AbortSignal} signal */
+  async #answer({ id, name, data }, signal) {
+    const respond = this.responders.get(name);
+    let text;
+    try {
+      if (++this.#asks > MAX_ASKS) throw failure(503, "overloaded", "The client has too many asks to answer");
+      if (!respond) throw failure(501, "not_implemented", "The client does not answer this");
+      text = this.#outbox.encode({ type: "callback", id, result: await respond(data) });
+    } catch (error) {
+      if (!(error instanceof WrpcError)) reportError(error);
+      const { code, message, details } =
+        error instanceof WrpcError ? error : new WrpcError(500, "The responder failed");
+      text = JSON.stringify({ type: "callback", id, error: { code, message, details } });
+    } finally {
+      this.#asks--;
+    }
+    // On a later connection the id may be that of another ask.
+    if (!signal.aborted) this.#outbox.pushChore(text);
+  }
+}

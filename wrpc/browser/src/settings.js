@@ -1,0 +1,54 @@
+// Options, with their defaults and their checks.
+
+import { misconfigured } from "./error.js";
+
+/** @import { Options, Transport } from "../wrpc.js" */
+
+const NUMBERS = {
+  timeout: 7000,
+  connectTimeout: 5000,
+  pingInterval: 30_000,
+  pongTimeout: 10_000,
+  firstBackoff: 2000,
+  longestBackoff: 30_000,
+  waitOutRefusals: 0,
+  maxCalls: 1000,
+  maxMessageBytes: 4 << 20,
+  maxUnreadBytes: 16 << 20,
+};
+
+const DEFAULTS = {
+  ...NUMBERS,
+  transports: /** @type {readonly Transport[]} */ (["ws", "sse"]),
+  credentials: /** @type {RequestCredentials} */ ("include"),
+  reconnect: true,
+};
+
+/** @typedef {Options & typeof DEFAULTS & { url: URL }} Settings */
+
+/**
+ * @param {string | URL} base
+ * @param {Options} options @param {string[]} known The transports' names. @returns {Settings}
+ */
+export function settingsOf(base, options, known) {
+  /** @type {any} */
+  const settings = {
+    ...DEFAULTS,
+    ...Object.fromEntries(Object.entries(options).filter(([, set]) => set !== undefined)),
+  };
+  for (const name of Object.keys(NUMBERS)) {
+    const least = name === "waitOutRefusals" ? 0 : 1;
+    if (!(typeof settings[name] === "number" && settings[name] >= least)) {
+      throw misconfigured(`\`${name}\` must be a number of at least ${least}`);
+    }
+  }
+  const { transports } = settings;
+  if (!Array.isArray(transports) || transports.length === 0 || !transports.every((name) => known.includes(name))) {
+    throw misconfigured(`\`transports\` must list some of ${known.join(", ")}`);
+  }
+  const [text, page] = [String(base).replace(/^\s*ws(s?):/i, "http$1:"), globalThis.location?.href];
+  const url = URL.canParse(text, page) ? new URL(text, page) : undefined;
+  if (!url || !/^https?:$/.test(url.protocol)) throw misconfigured(`"${base}" is not an http or ws URL`);
+  url.hash = "";
+  return { ...settings, url };
+}

@@ -1,0 +1,100 @@
+// WebTransport: one stream of messages with a length and a kind, and datagrams.
+
+import { misconfigured, tooLarge, unreachable } from "./error.js";
+import { exchange } from "./http.js";
+import { onAbort } from "./wait.js";
+import { chunksOf, declaring, encoder } from "./wire.js";
+
+/** @import { Dial, Line } from "./wire.js" */
+
+const HEADER_BYTES = 5;
+/** The most that `wrpc_h` may hold. */
+const DECLARED_BYTES = 2048;
+/** A browser drops a larger datagram than the path takes without a word. */
+const DATAGRAM_BYTES = 1150;
+
+/** Asked before each attempt, since a self-signed certificate changes. @param {Line} line */
+async function discover({ settings, signal }) {
+  const answer = await exchange(settings, '{"type":"call","id":1,"method":"system/transports"}', signal);
+  const announced = JSON.parse(answer).result?.webtransport;
+  if (!announced) throw unreachable("it announces no WebTransport");
+  const { url = `https://${settings.url.hostname}:${announced.port}${announced.path}`, certificateHash } = announced;
+  const value = certificateHash && Uint8Array.from(atob(certificateHash), (letter) => letter.charCodeAt(0));
+  return { url: new URL(url), options: value ? { serverCertificateHashes: [{ algorithm: "sha-256", value }] } : {} };
+}
+
+/** @param {ReadableStream<Uint8Array>} stream @param {Line} line */
+async function readMessages(stream, { settings, receive }) {
+  const [header, decoder] = [new Uint8Array(HEADER_BYTES), new TextDecoder()];
+  let [part, filled] = [header, 0];
+  for await (const chunk of chunksOf(stream)) {
+    for (let at = 0; at < chunk.length;) {
+      const piece = chunk.subarray(at, at + part.length - filled);
+      part.set(piece, filled);
+      [at, filled] = [at + piece.length, filled + piece.length];
+      if (filled < part.length) break;
+      filled = 0;
+      if (part === header) {
+        const length = new DataView(header.buffer).getUint32(0);
+        if (length > settings.maxMessageBytes) throw tooLarge(settings.maxMessageBytes);
+        if (length > 0) part = new Uint8Array(length);
+      } else {
+        if (header[4] === 0) receive(decoder.decode(part));
+        part = header;
+      }
+    }
+  }
+}
+
+/** @param {ReadableStream<Uint8Array>} datagrams @param {Line} line */
+async function readDatagrams(datagrams, { receive }) {
+  const decoder = new TextDecoder();
+  for await (const datagram of chunksOf(datagrams)) {
+    if (datagram[0] === 0) receive(decoder.decode(datagram.subarray(1)));
+  }
+}
+
+/** @type {Dial} */
+export async function dialWebTransport(line) {
+  if (!globalThis.WebTransport) throw misconfigured("WebTransport needs a browser that has it, on HTTPS or localhost");
+  const { url, options } = await discover(line);
+  const { token } = line.settings;
+  const signedIn = { ...line.settings.headers, authorization: `Bearer ${token}` };
+  const fits = JSON.stringify(signedIn).length <= DECLARED_BYTES;
+  const settings = token && fits ? { ...line.settings, headers: signedIn } : line.settings;
+
+  const session = new WebTransport(declaring(url, settings), options);
+  onAbort(line.signal, () => session.close());
+  // The stream's end reports the same, after the last packets.
+  session.closed.catch(() => {});
+  await session.ready;
+  const stream = await session.createBidirectionalStream();
+  const read = readMessages(stream.readable, line).then(() => line.lose("the session ended"), line.lose);
+  readDatagrams(session.datagrams.readable, line).catch(() => {});
+
+  const messages = stream.writable.getWriter();
+  /** @type {{ writable: WritableStream, createWritable?: () => WritableStream, maxDatagramSize: number }} */
+  const duplex = session.datagrams;
+  const datagrams = (duplex.createWritable?.() ?? duplex.writable).getWriter();
+  // The server sees the stream only once something is written to it, and waits 10 seconds for that.
+  await send('{"type":"ping"}');
+
+  /** @param {string} message */
+  function send(message) {
+    const frame = encoder.encode("\0".repeat(HEADER_BYTES) + message);
+    new DataView(frame.buffer).setUint32(0, frame.length - HEADER_BYTES);
+    return messages.write(frame);
+  }
+
+  return {
+    lacksToken: Boolean(token) && !fits,
+    send,
+    sendDatagram(packet) {
+      const datagram = encoder.encode(`\0${packet}`);
+      if (datagram.length > Math.min(duplex.maxDatagramSize, DATAGRAM_BYTES)) return false;
+      datagrams.write(datagram).catch(() => {});
+      return true;
+    },
+    finish: () => messages.close().then(() => read),
+  };
+}

@@ -1,0 +1,44 @@
+// WebSocket.
+
+import { failure, unreachable } from "./error.js";
+import { onAbort, sleep } from "./wait.js";
+import { BUFFERED_BYTES, declaring } from "./wire.js";
+
+/** @import { Dial } from "./wire.js" */
+
+/** What a subprotocol may hold. */
+const OFFERABLE = /^[\w!#$%&'*+.^`|~-]+$/;
+
+/** @type {Dial} */
+export async function dialWebSocket(line) {
+  const { settings, signal } = line;
+  const url = declaring(settings.url, settings);
+  url.protocol = url.protocol.replace("http", "ws");
+  const offer = settings.token && OFFERABLE.test(settings.token) ? [`wrpc.bearer.${settings.token}`] : [];
+  const lacksToken = Boolean(settings.token) && offer.length === 0;
+
+  const socket = new WebSocket(url, ["wrpc.v1", ...offer]);
+  onAbort(signal, () => socket.close(1000));
+  socket.onmessage = ({ data }) => typeof data === "string" && line.receive(data);
+  const closed = new Promise((resolve) => socket.addEventListener("close", resolve));
+  socket.onclose = ({ code, reason }) => {
+    // A browser does not tell why a handshake failed.
+    const error = reason ? failure(503, "closed", reason) : unreachable(`the WebSocket closed with ${code}`);
+    error.details.closeCode = code;
+    line.lose(error);
+  };
+  await new Promise((resolve) => (socket.onopen = resolve));
+
+  return {
+    lacksToken,
+    async send(message) {
+      socket.send(message);
+      // No event says that the buffer has drained.
+      while (socket.bufferedAmount > BUFFERED_BYTES && !signal.aborted) await sleep(10, signal);
+    },
+    finish() {
+      socket.close(1000);
+      return closed;
+    },
+  };
+}
