@@ -1,6 +1,7 @@
 //! Tests over real sockets and servers.
 
 mod broker;
+mod browser;
 mod client;
 mod cluster;
 mod http;

@@ -1,0 +1,147 @@
+//! The server that the browser tests talk to, on all five transports. It prints its port, and shuts down when its
+//! standard input closes.
+//!
+//! Its arguments are `port=N`, `origin=URL` or `origin=*`, `connects=N` a minute, `webtransport=URL` to announce,
+//! and `peers=ID,ID` for WebRTC hosts of another router in the room `devices`.
+
+use std::{
+    collections::HashMap,
+    io,
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Duration,
+};
+
+use axum::{response::Html, routing::get};
+use futures_util::{Stream, StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::{net::TcpListener, time::sleep};
+use wrpc::{
+    Caller, Client, Context, Error, Identity, Result, Router, Server, Tracked, WebTransport,
+    client::dial,
+    limit::Policy,
+    transport::webrtc::{PeerHost, Signaling},
+    unit,
+};
+
+#[derive(Default)]
+struct Lab {
+    cancelled: AtomicUsize,
+    notes: AtomicUsize,
+}
+
+#[unit(access = "public", emits(noted = String, moved(lossy) = String, confirm(answer = bool) = String))]
+impl Lab {
+    #[procedure]
+    fn echo(&self, value: Value) -> Value {
+        value
+    }
+
+    #[procedure]
+    fn caller(&self, cx: &Context) -> Value {
+        let header = cx.caller().headers().get("x-app").and_then(|value| value.to_str().ok());
+        let user = cx.session().map(|session| session.user().to_owned());
+        json!({ "transport": cx.caller().transport(), "user": user, "header": header, "meta": cx.meta("tab") })
+    }
+
+    #[procedure]
+    async fn login(&self, cx: &Context, user: String) -> Result<String> {
+        cx.sign_in(Identity::new(user)).await
+    }
+
+    #[procedure(rate_limit(limit = 2, window = "1h", name = "scarce"), http = "POST /scarce")]
+    fn scarce(&self) {}
+
+    #[procedure(rate_limit(limit = 1, window = "300ms"))]
+    fn brief(&self) {}
+
+    #[procedure]
+    async fn hang(&self, cx: &Context) {
+        cx.cancelled().await;
+        self.cancelled.fetch_add(1, Relaxed);
+    }
+
+    #[procedure]
+    fn counts(&self, cx: &Context) -> Value {
+        let (cancelled, notes) = (self.cancelled.load(Relaxed), self.notes.load(Relaxed));
+        json!({ "cancelled": cancelled, "notes": notes, "connections": cx.router().connections().len() })
+    }
+
+    #[procedure]
+    async fn ask(&self, cx: &Context, question: String) -> Result<bool> {
+        cx.connection().ask(Self::CONFIRM, question).await
+    }
+
+    #[procedure]
+    fn kick(&self, cx: &Context) {
+        cx.connection().close("Go away");
+    }
+
+    #[event]
+    fn note(&self, cx: &Context, text: String) -> Result<()> {
+        self.notes.fetch_add(1, Relaxed);
+        cx.connection().emit(Self::NOTED, text).map(drop)
+    }
+
+    #[event]
+    fn point(&self, cx: &Context, text: String) -> Result<()> {
+        cx.connection().emit(Self::MOVED, text).map(drop)
+    }
+
+    /// Its ids are its values, so it resumes across restarts.
+    #[subscription(max_open = 1)]
+    fn count(&self, cx: &Context, to: u64, pause: Option<u64>) -> impl Stream<Item = Tracked<u64>> {
+        let last = cx.last_event_id().and_then(|id| id.parse().ok()).unwrap_or(0);
+        stream::iter(last + 1..=to).then(move |number| async move {
+            if let Some(pause) = pause {
+                sleep(Duration::from_millis(pause)).await;
+            }
+            Tracked::new(number, number)
+        })
+    }
+
+    #[subscription]
+    fn untracked(&self, to: u64) -> impl Stream<Item = Result<u64>> {
+        stream::iter(1..=to).map(Ok).chain(stream::iter([Err(Error::new(410, "No more"))]))
+    }
+
+    #[subscription(rate_limit(limit = 1, window = "1s"))]
+    fn rare(&self, cx: &Context) -> impl Stream<Item = Option<String>> {
+        stream::iter([cx.session().map(|session| session.user().to_owned())]).chain(stream::pending())
+    }
+}
+
+#[tokio::main]
+async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    let args: Vec<_> = std::env::args().collect();
+    let args: HashMap<_, _> = args.iter().filter_map(|arg| arg.split_once('=')).collect();
+
+    let mut router = Router::builder().unit(Lab::default()).unit(Signaling::new().public());
+    if let Some(most) = args.get("connects") {
+        router = router.connect_limit(Policy::new(most.parse()?, Duration::from_secs(60)));
+    }
+    let router = router.build()?;
+    PeerHost::bind("127.0.0.1:0")?.serve(&router)?;
+    let elsewhere = Router::builder().unit(Lab::default()).build()?;
+    for id in args.get("peers").iter().flat_map(|ids| ids.split(',')) {
+        let caller = Caller::named(id).with_identity(Identity::new(id));
+        let signaling = Client::builder().dial(dial::Port::new(&router, caller)).connect().await?;
+        PeerHost::bind("127.0.0.1:0")?.join(&elsewhere, signaling, "devices", id).await?;
+    }
+    let mut webtransport = WebTransport::bind("127.0.0.1:0").await?;
+    if let Some(url) = args.get("webtransport") {
+        webtransport = webtransport.url(url);
+    }
+
+    let page = wrpc::browser::routes().route("/", get(Html("<!doctype html><title>Lab</title>")));
+    let input = tokio::task::spawn_blocking(|| io::copy(&mut io::stdin(), &mut io::sink()));
+    let server = Server::new(router).routes(page).webtransport(webtransport).shutdown_on(async { drop(input.await) });
+    let server = match args.get("origin") {
+        Some(&"*") => server.allow_any_origin(),
+        Some(origin) => server.allow_origin(origin.parse()?),
+        None => server,
+    };
+
+    let listener = TcpListener::bind(format!("127.0.0.1:{}", args.get("port").unwrap_or(&"0"))).await?;
+    println!("Listening on http://{}", listener.local_addr()?);
+    Ok(server.serve(listener).await?)
+}

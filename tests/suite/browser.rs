@@ -1,0 +1,24 @@
+//! Runs the browser client's tests, which are in tests/browser, in Chromium.
+
+use std::process::Command;
+
+fn run(file: &str) {
+    let mut run = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/browser/run"));
+    let output = run.args([file, env!("CARGO_BIN_EXE_browser-host")]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+}
+
+#[test]
+fn every_transport_behaves_alike() {
+    run("transports.js");
+}
+
+#[test]
+fn the_client_recovers() {
+    run("recovery.js");
+}
+
+#[test]
+fn origins_and_cookies() {
+    run("origins.js");
+}
