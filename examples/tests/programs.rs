@@ -64,6 +64,12 @@ fn the_demo_prints_its_limits_and_refuses_the_sixth_login() {
 }
 
 #[test]
+fn the_demo_page_works_in_chromium() {
+    let mut run = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/browser/run"));
+    assert!(run.args(["demo.js", env!("CARGO_BIN_EXE_demo")]).status().unwrap().success());
+}
+
+#[test]
 fn minimal() {
     let program = Program::serve(env!("CARGO_BIN_EXE_minimal"));
     assert_eq!(program.get("/api/hello/Ada"), (200, r#""Hello, Ada!""#.into()));

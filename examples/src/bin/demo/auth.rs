@@ -1,10 +1,16 @@
 //! Signing in and out. There is one account, and its password is no secret.
 
+use std::time::Duration;
+
+use futures_util::{Stream, stream};
 use serde::Serialize;
 use wrpc::{Context, Error, Identity, Result, unit};
 
 pub(crate) const USER: &str = "ada";
 pub(crate) const PASSWORD: &str = "lovelace";
+
+/// How often a watcher's bucket is looked at.
+const GLANCE: Duration = Duration::from_millis(250);
 
 pub(crate) struct Auth;
 
@@ -12,6 +18,16 @@ pub(crate) struct Auth;
 struct SignedIn {
     user: String,
     token: String,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Bucket {
+    limit: u32,
+    remaining: u32,
+    window_ms: u128,
+    /// Until the next attempt comes back.
+    wait_ms: u128,
 }
 
 #[unit]
@@ -26,6 +42,22 @@ impl Auth {
         Ok(SignedIn { user, token })
     }
 
+    /// Shows the caller's bucket of `auth/login`, and takes nothing from it.
+    #[subscription(access = "public", rate_limit(limit = 60, window = "1m"), max_open = 20)]
+    fn bucket(&self, cx: &Context) -> Result<impl Stream<Item = Result<Bucket>>> {
+        let login = cx.limiter().limit_named("auth/login")?;
+        Ok(stream::unfold((login, Duration::ZERO), move |(login, pause)| async move {
+            cx.clock().sleep(pause).await;
+            let bucket = login.peek(cx).await.map(|seen| Bucket {
+                limit: seen.limit(),
+                remaining: seen.remaining(),
+                window_ms: seen.window().as_millis(),
+                wait_ms: seen.wait().as_millis(),
+            });
+            Some((bucket, (login, GLANCE)))
+        }))
+    }
+
     /// Tells who is signed in.
     #[procedure(rate_limit(limit = 60, window = "1m", key = "user"), http = "GET /me")]
     async fn me(&self, cx: &Context) -> Result<String> {
@@ -33,7 +65,7 @@ impl Auth {
     }
 
     /// Ends the session.
-    #[procedure(http = "POST /logout", status = 204)]
+    #[procedure(rate_limit(limit = 10, window = "1m", key = "user"), http = "POST /logout", status = 204)]
     async fn logout(&self, cx: &Context) -> Result<()> {
         cx.sign_out().await
     }
