@@ -9,6 +9,8 @@ mod check;
 mod errors;
 mod expand;
 mod model;
+#[cfg(test)]
+mod noise;
 mod parse;
 mod tokens;
 

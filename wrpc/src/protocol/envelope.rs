@@ -288,6 +288,23 @@ mod tests {
         }
 
         #[test]
+        fn noise_is_split_as_a_parser_splits_it(
+            noise in r#"(\[|\[\{|\{"id":|\{"x":)([\[\]{}",:\\ \n1é-]|"id":|"x":|"a"|\},\{|null|\\u00e9){0,12}[\]}]"#,
+        ) {
+            let expected = serde_json::from_str::<Vec<&serde_json::value::RawValue>>(&noise);
+            match Message::parse(noise.as_bytes()) {
+                Ok(Message::Batch(packets)) => {
+                    prop_assert_eq!(packets, expected.unwrap().iter().map(|packet| packet.get()).collect::<Vec<_>>());
+                }
+                Ok(Message::Single(envelope)) => {
+                    prop_assert!(validate(&noise).is_ok());
+                    drop(envelope.id());
+                }
+                Err(error) => prop_assert_eq!(error.is_malformed(), validate(&noise).is_err()),
+            }
+        }
+
+        #[test]
         fn a_damaged_packet_is_accepted_only_if_it_is_json(args in any_json(), at: prop::sample::Index, byte in 0_u8..128) {
             let mut bytes = json!({"args": args, "id": "x", "meta": {"k": [1.5e3, true]}}).to_string().into_bytes();
             let at = at.index(bytes.len());

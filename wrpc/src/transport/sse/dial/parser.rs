@@ -70,6 +70,8 @@ impl Parser {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     fn parse(text: &str, piece: usize, most: usize) -> Result<Vec<Event>> {
@@ -99,6 +101,16 @@ mod tests {
         assert_eq!(parse("data: 12345\r\n\r\n", 1, 5).unwrap().len(), 1);
         for text in ["data: 123456\n", "data: 1234567", "data: 123\ndata: 456\n"] {
             assert_eq!(parse(text, 1, 5).unwrap_err().code(), 413);
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn noise_reads_the_same_however_it_is_cut(noise in "(data|id|event|:| |\r|\n|\n|7|é){0,40}", piece in 1..9_usize) {
+            prop_assert_eq!(parse(&noise, piece, 1000).unwrap(), parse(&noise, 1000, 1000).unwrap());
+            prop_assert!(parse(&noise, piece, 5).iter().flatten().all(|event| event.data.len() <= 5));
         }
     }
 }
