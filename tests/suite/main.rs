@@ -4,6 +4,7 @@ mod broker;
 mod browser;
 mod client;
 mod cluster;
+mod faults;
 mod http;
 mod limits;
 mod pipeline;

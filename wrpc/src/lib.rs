@@ -52,6 +52,7 @@ mod rooms;
 #[cfg(feature = "http")]
 mod server;
 pub mod session;
+mod sparse;
 pub mod testing;
 pub mod transport;
 

@@ -3,7 +3,7 @@
 mod behaviour;
 pub(crate) mod lab;
 mod pairs;
-mod stage;
+pub(crate) mod stage;
 
 use stage::Transport;
 

@@ -5,7 +5,7 @@ use std::{any::Any, collections::HashMap, sync::Arc};
 use futures_util::{SinkExt, StreamExt};
 use serde_json::Value;
 use wrpc::{
-    Caller, Client, Clock, Router,
+    Caller, Client, Clock, Router, RouterBuilder,
     client::{
         Builder,
         dial::{self, Dial, Options, Wire},
@@ -18,7 +18,7 @@ use crate::support::{self, LOCALHOST};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[expect(clippy::enum_variant_names, reason = "WebTransport is its name")]
-pub(super) enum Transport {
+pub(crate) enum Transport {
     Http,
     Port,
     WebSocket,
@@ -29,18 +29,22 @@ pub(super) enum Transport {
     NatsStateless,
 }
 
-pub(super) struct Stage {
-    pub(super) router: Router,
-    pub(super) lab: Arc<Lab>,
+pub(crate) struct Stage {
+    pub(crate) router: Router,
+    pub(crate) lab: Arc<Lab>,
     dialers: HashMap<Transport, Arc<dyn Dial>>,
     /// Servers that stop when they are dropped.
     _running: Vec<Box<dyn Any>>,
 }
 
 impl Stage {
-    pub(super) async fn start(transports: &[Transport]) -> Self {
+    pub(crate) async fn start(transports: &[Transport]) -> Self {
+        Self::start_with(Router::builder(), transports).await
+    }
+
+    pub(crate) async fn start_with(router: RouterBuilder, transports: &[Transport]) -> Self {
         let lab = Arc::<Lab>::default();
-        let router = Router::builder().clock(Clock::manual()).shared_unit(Arc::clone(&lab));
+        let router = router.clock(Clock::manual()).shared_unit(Arc::clone(&lab));
         let router = router.unit(Signaling::new().public()).build().unwrap();
         let server = support::serve(&router).await;
         let (mut dialers, mut running) = (HashMap::new(), Vec::<Box<dyn Any>>::new());
@@ -75,29 +79,29 @@ impl Stage {
     }
 
     /// A client that neither times out nor reconnects.
-    pub(super) fn builder(&self, transport: Transport) -> Builder {
+    pub(crate) fn builder(&self, transport: Transport) -> Builder {
         Client::builder().dial(Arc::clone(&self.dialers[&transport])).clock(Clock::manual()).reconnect(false)
     }
 
-    pub(super) async fn client(&self, transport: Transport) -> Client {
+    pub(crate) async fn client(&self, transport: Transport) -> Client {
         self.builder(transport).connect().await.unwrap()
     }
 
     /// A wire without a client, for what no client would send.
-    pub(super) async fn raw(&self, transport: Transport) -> Raw {
+    pub(crate) async fn raw(&self, transport: Transport) -> Raw {
         Raw(self.dialers[&transport].dial(&Options::default()).await.unwrap())
     }
 }
 
-pub(super) struct Raw(pub(super) Wire);
+pub(crate) struct Raw(pub(crate) Wire);
 
 impl Raw {
-    pub(super) async fn send(&mut self, message: impl ToString) {
+    pub(crate) async fn send(&mut self, message: impl ToString) {
         self.0.send(Packet::new(message.to_string())).await.unwrap();
     }
 
     /// The next `count` packets, whether they come one by one or as an array.
-    pub(super) async fn packets(&mut self, count: usize) -> Vec<Value> {
+    pub(crate) async fn packets(&mut self, count: usize) -> Vec<Value> {
         let mut packets = Vec::new();
         while packets.len() < count {
             match serde_json::from_slice(&self.0.next().await.expect("the wire ended").unwrap()).unwrap() {
@@ -108,7 +112,7 @@ impl Raw {
         packets
     }
 
-    pub(super) async fn ask(&mut self, message: impl ToString) -> Value {
+    pub(crate) async fn ask(&mut self, message: impl ToString) -> Value {
         self.send(message).await;
         self.packets(1).await.remove(0)
     }

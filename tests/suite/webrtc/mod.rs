@@ -4,7 +4,7 @@ mod bad_input;
 mod elsewhere;
 mod handshakes;
 mod links;
-mod raw;
+pub(crate) mod raw;
 mod signaling;
 
 use std::sync::{

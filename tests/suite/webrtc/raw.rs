@@ -13,36 +13,36 @@ use wrpc::{Caller, Router};
 use crate::support::{LOCALHOST, peer::Peer, soon};
 
 /// A member of the room of the host inside the server.
-pub(super) struct Visitor(pub(super) Peer);
+pub(crate) struct Visitor(pub(crate) Peer);
 
 impl Visitor {
-    pub(super) async fn new(router: &Router, caller: Caller) -> Self {
+    pub(crate) async fn new(router: &Router, caller: Caller) -> Self {
         let mut peer = Peer::new(router, caller).await;
         assert_eq!(peer.call("signaling/join", json!({"room": "wrpc"})).await["result"]["members"][0]["id"], "server");
         Self(peer)
     }
 
-    pub(super) async fn signal(&self, message: Value) {
+    pub(crate) async fn signal(&self, message: Value) {
         let data = json!({"to": "server", "room": "wrpc", "message": message});
         self.0.send(json!({"type": "event", "name": "signaling/signal", "data": data})).await;
     }
 
-    pub(super) async fn reply(&mut self) -> Value {
+    pub(crate) async fn reply(&mut self) -> Value {
         self.0.recv().await["data"]["message"].take()
     }
 
-    pub(super) async fn offer(&mut self, sdp: &str) -> Value {
+    pub(crate) async fn offer(&mut self, sdp: &str) -> Value {
         self.signal(json!({"type": "description", "description": {"type": "offer", "sdp": sdp}})).await;
         self.reply().await
     }
 }
 
-pub(super) struct RawPeer {
+pub(crate) struct RawPeer {
     connection: Box<dyn PeerConnection>,
-    pub(super) calls: Arc<dyn DataChannel>,
-    pub(super) other: Arc<dyn DataChannel>,
+    pub(crate) calls: Arc<dyn DataChannel>,
+    pub(crate) other: Arc<dyn DataChannel>,
     /// Like Chromium's on loopback, it has no candidates.
-    pub(super) offer: String,
+    pub(crate) offer: String,
 }
 
 struct Unobserved;
@@ -50,7 +50,7 @@ struct Unobserved;
 impl PeerConnectionEventHandler for Unobserved {}
 
 impl RawPeer {
-    pub(super) async fn new() -> Self {
+    pub(crate) async fn new() -> Self {
         let settings = SettingEngineBuilder::new().with_multicast_dns_mode(MulticastDnsMode::Disabled).build();
         let builder = PeerConnectionBuilder::new().with_setting_engine(settings).with_handler(Arc::new(Unobserved));
         let connection = Box::new(builder.with_udp_addrs(vec![SocketAddr::new(LOCALHOST, 0)]).build().await.unwrap());
@@ -62,24 +62,24 @@ impl RawPeer {
         Self { connection, calls, other, offer: offer.sdp }
     }
 
-    pub(super) async fn connect(router: &Router) -> Self {
+    pub(crate) async fn connect(router: &Router) -> Self {
         let peer = Self::new().await;
         peer.accept(Visitor::new(router, Caller::from_address(LOCALHOST)).await.offer(&peer.offer).await).await;
         peer
     }
 
-    pub(super) async fn accept(&self, mut answer: Value) {
+    pub(crate) async fn accept(&self, mut answer: Value) {
         let description = serde_json::from_value(answer["description"].take()).unwrap();
         self.connection.set_remote_description(description).await.unwrap();
         assert!(matches!(soon(self.calls.poll()).await, Some(DataChannelEvent::OnOpen)));
     }
 
-    pub(super) async fn send(&self, header: u8, payload: &[u8]) {
+    pub(crate) async fn send(&self, header: u8, payload: &[u8]) {
         self.calls.send([&[header], payload].concat()[..].into()).await.unwrap();
     }
 
     /// The next packet, which must be one fragment, or `None` once the host has closed.
-    pub(super) async fn recv(&self) -> Option<Value> {
+    pub(crate) async fn recv(&self) -> Option<Value> {
         loop {
             match soon(self.calls.poll()).await? {
                 DataChannelEvent::OnMessage(message) => {
@@ -92,12 +92,12 @@ impl RawPeer {
         }
     }
 
-    pub(super) async fn ping(&self) {
+    pub(crate) async fn ping(&self) {
         self.send(2, br#"{"type":"ping"}"#).await;
         assert_eq!(self.recv().await, Some(json!({"type": "pong"})));
     }
 
-    pub(super) async fn close(self) {
+    pub(crate) async fn close(self) {
         self.connection.close().await.unwrap();
     }
 }

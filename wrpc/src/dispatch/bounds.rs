@@ -1,5 +1,7 @@
 //! How much a connection, an address and the server may hold at once.
 
+use std::time::Duration;
+
 /// The caps on what callers can make a server hold. Unlike rate limits, they are about this moment, not a window.
 ///
 /// A call counts until its handler ends, so cancelling or reconnecting frees nothing. An IPv6 address counts as its /64.
@@ -29,14 +31,19 @@ pub struct Bounds {
     pub calls_per_address: usize,
     /// Calls and event handlers in flight on one connection (1000). More is a 429.
     pub calls_per_connection: usize,
-    /// Bytes held by calls and subscriptions in all (1 GiB). More is a 503.
+    /// Bytes held in all by calls, subscriptions, half-received messages and unwritten answers (1 GiB). More is a 503.
     pub bytes: usize,
-    /// Bytes held by the calls and subscriptions of one address (64 MiB). More is a 429.
+    /// The share of [`bytes`](Self::bytes) that one address may hold (64 MiB). More is a 429.
     pub bytes_per_address: usize,
     /// Bytes held by the calls and subscriptions of one connection (16 MiB). More is a 429.
     pub bytes_per_connection: usize,
     /// Bytes of events that may wait for one connection to read them (8 MiB). More closes the connection.
     pub unread_bytes: usize,
+    /// Refused packets, pings and cancellations that one connection may send in a second (500), with ten seconds' worth
+    /// at once. More are read at this rate, and after 30 seconds of that the connection is closed.
+    pub wasted_per_second: u32,
+    /// How long a handler may run on once nobody waits for it (10 minutes). It is then dropped, which frees its slot.
+    pub abandoned_timeout: Duration,
 }
 
 impl Default for Bounds {
@@ -54,12 +61,17 @@ impl Default for Bounds {
             bytes_per_address: 64 << 20,
             bytes_per_connection: 16 << 20,
             unread_bytes: 8 << 20,
+            wasted_per_second: 500,
+            abandoned_timeout: Duration::from_secs(600),
         }
     }
 }
 
 impl Bounds {
     pub(super) fn mistake(&self) -> Option<String> {
+        if self.wasted_per_second == 0 {
+            return Some("a `wasted_per_second` of 0 would not let a client ping: set it to 1 or more".into());
+        }
         let room = self.bytes.min(self.bytes_per_address).min(self.bytes_per_connection);
         (self.message_bytes >= room).then(|| {
             format!(

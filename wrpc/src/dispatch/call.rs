@@ -120,12 +120,7 @@ impl<'a> Admitted<'a> {
     /// Runs a handler on a thread where it may block.
     pub async fn blocking<T: Send + 'static>(&self, handler: impl FnOnce() -> T + Send + 'static) -> Result<T> {
         let span = tracing::Span::current();
-        tokio::task::spawn_blocking(move || span.in_scope(handler)).await.map_err(|error| {
-            match error.try_into_panic() {
-                Ok(panic) => panics::describe(&*panic),
-                Err(error) => Error::internal(error),
-            }
-        })
+        tokio::task::spawn_blocking(move || panics::catch(|| span.in_scope(handler))).await.map_err(Error::internal)?
     }
 
     /// Answers with a value.

@@ -4,7 +4,7 @@ use std::{
     fmt,
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering},
+        atomic::{AtomicU64, AtomicUsize, Ordering},
     },
 };
 
@@ -41,6 +41,8 @@ pub(super) struct Shared {
     values: Mutex<Extensions>,
     tickets: AtomicU64,
     pub(super) usage: Usage,
+    /// Wasted packets that the [brake](super::flood) has yet to charge.
+    pub(super) wasted: AtomicUsize,
     pub(super) turns: Turns,
     pub(super) signed_in: SignedIn,
     pub(super) open: Mutex<Open>,
@@ -81,6 +83,7 @@ impl Connection {
             values: Mutex::default(),
             tickets: AtomicU64::new(1),
             usage: Usage::default(),
+            wasted: AtomicUsize::new(0),
             turns: Turns::default(),
             signed_in: SignedIn::default(),
             open: Mutex::default(),

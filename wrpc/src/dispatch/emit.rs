@@ -56,7 +56,9 @@ impl Connection {
     }
 
     pub(super) fn answer_ask(&self, callback: &Envelope<'_>) {
-        let Some(asker) = callback.id().ok().and_then(|id| self.0.open.lock().asks.remove(&id)) else { return };
+        let Some(asker) = callback.id().ok().and_then(|id| self.0.open.lock().asks.remove(&id)) else {
+            return self.note_waste();
+        };
         let answer = match callback.raw(Field::Error) {
             Some(error) => Err(serde_json::from_str(error).unwrap_or_else(Error::internal)),
             None => Ok(callback.raw(Field::Result).unwrap_or("null").to_owned()),

@@ -7,7 +7,7 @@ use futures_util::future::BoxFuture;
 use super::{
     Access, Call, Descriptor, Hooks, Kind, Output, UnitDescriptor, limits::Plan, queue::Queue, quota::OpenQuota,
 };
-use crate::Result;
+use crate::{Result, sparse::SparseLog};
 
 /// An impl block with [`#[unit]`](macro@crate::unit) on it. Only that macro implements this.
 #[diagnostic::on_unimplemented(message = "`{Self}` is not a unit", note = "put `#[wrpc::unit]` on its impl block")]
@@ -66,11 +66,22 @@ pub(super) struct Entry {
     pub(super) quota: Option<OpenQuota>,
     /// Registered at first use, since a recorder may be installed after the router is built.
     pub(super) successes: OnceLock<metrics::Counter>,
+    pub(super) failures: SparseLog,
 }
 
 impl Entry {
     pub(super) fn new(unit: &'static UnitDescriptor, descriptor: &'static Descriptor, hooks: Hooks) -> Self {
         let (queue, quota) = (descriptor.queue.map(Queue::new), descriptor.max_open.map(OpenQuota::new));
-        Self { unit, descriptor, handler: None, plan: None, hooks, queue, quota, successes: OnceLock::new() }
+        Self {
+            unit,
+            descriptor,
+            handler: None,
+            plan: None,
+            hooks,
+            queue,
+            quota,
+            successes: OnceLock::new(),
+            failures: SparseLog::new(),
+        }
     }
 }

@@ -7,7 +7,7 @@ use http::{HeaderMap, StatusCode};
 
 use super::{
     Args, Caller, Connection, Context, Kind, Output, Router, Target,
-    load::{Amount, Slot},
+    load::{Amount, Buffered, Slot},
     open::{callback, duplicate_id},
     receive::unsupported,
     running::Running,
@@ -29,6 +29,9 @@ pub struct Answer {
     pub headers: HeaderMap,
     /// What is to become of the caller's session cookie.
     pub token: Option<TokenChange>,
+    /// Counts a large body against its caller's bounds, for as long as a transport keeps this.
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "it is only ever dropped"))]
+    pub(crate) unwritten: Option<Buffered>,
 }
 
 /// What a sign-in or sign-out asks of the caller's cookie.
@@ -178,7 +181,10 @@ impl Connection {
     }
 
     fn finish(&self, status: StatusCode, body: Vec<u8>) -> Answer {
-        let mut answer = Answer { status, body, headers: HeaderMap::new(), token: None };
+        let mut unwritten = (body.len() > Buffered::FREE).then(|| Buffered::new(self));
+        // The work is done, so the answer is sent even past the bound. It is later calls that are refused.
+        let _ = unwritten.as_mut().map(|unwritten| unwritten.set(body.len()));
+        let mut answer = Answer { status, body, headers: HeaderMap::new(), token: None, unwritten };
         if let Some(head) = &self.0.head {
             let set = std::mem::take(&mut *head.set.lock());
             (answer.headers, answer.token) = (set.headers, set.token);

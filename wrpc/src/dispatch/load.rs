@@ -124,18 +124,15 @@ impl Connection {
     /// Takes `amount` from the bounds of the connection, its address and the server.
     #[inline]
     fn reserve(&self, amount: Amount) -> Result<()> {
-        let (load, bounds) = (&self.router().0.load, self.router().bounds());
+        let bounds = self.router().bounds();
         let own = self.0.usage.add(amount, bounds.calls_per_connection, bounds.bytes_per_connection);
-        let address = self.address().usage.add(amount, bounds.calls_per_address, bounds.bytes_per_address);
-        let server = load.usage.add(amount, bounds.calls, bounds.bytes);
-        let refusal = if load.is_draining() {
+        let shared = self.add_shared(amount);
+        let refusal = if self.router().is_draining() {
             Error::draining()
         } else if !own {
             Error::refusal(429, "too_many_calls", "Too many calls or bytes in flight on this connection")
-        } else if !address {
-            Error::refusal(429, "too_many_calls", "Too many calls or bytes in flight from this address")
-        } else if !server {
-            Error::refusal(503, "overloaded", "The server is at capacity")
+        } else if let Err(full) = shared {
+            full.into()
         } else {
             return Ok(());
         };
@@ -145,11 +142,87 @@ impl Connection {
 
     #[inline]
     fn release(&self, amount: Amount) {
-        let load = &self.router().0.load;
         self.0.usage.remove(amount);
+        self.remove_shared(amount);
+    }
+
+    /// Adds `amount` to the address and the server in any case, and tells whether it fits.
+    #[inline]
+    fn add_shared(&self, amount: Amount) -> Result<(), Full> {
+        let bounds = self.router().bounds();
+        let address = self.address().usage.add(amount, bounds.calls_per_address, bounds.bytes_per_address);
+        match (address, self.router().0.load.usage.add(amount, bounds.calls, bounds.bytes)) {
+            (true, true) => Ok(()),
+            (false, _) => Err(Full::Address),
+            (_, false) => Err(Full::Server),
+        }
+    }
+
+    #[inline]
+    fn remove_shared(&self, amount: Amount) {
+        let load = &self.router().0.load;
         self.address().usage.remove(amount);
         load.usage.remove(amount);
         load.note_progress();
+    }
+}
+
+/// Whose bound is passed.
+pub(crate) enum Full {
+    Address,
+    Server,
+}
+
+impl From<Full> for Error {
+    #[cold]
+    fn from(full: Full) -> Self {
+        match full {
+            Full::Address => {
+                Self::refusal(429, "too_many_calls", "Too many calls or bytes in flight from this address")
+            }
+            Full::Server => Self::refusal(503, "overloaded", "The server is at capacity"),
+        }
+    }
+}
+
+/// Bytes on their way in or out, which count against the address and the server until this is dropped.
+///
+/// The connection's own bound leaves them out: it has one message coming at most, and is not read while much is unwritten.
+#[derive(Debug)]
+pub(crate) struct Buffered {
+    connection: Connection,
+    bytes: usize,
+}
+
+impl Buffered {
+    /// Up to this size a buffer is part of what any connection costs, and is not counted.
+    pub(crate) const FREE: usize = 16 << 10;
+
+    pub(crate) fn new(connection: &Connection) -> Self {
+        Self { connection: connection.clone(), bytes: 0 }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Counts this many bytes in place of the earlier ones, whether or not they fit.
+    #[inline]
+    pub(crate) fn set(&mut self, bytes: usize) -> Result<(), Full> {
+        if self.bytes != 0 {
+            self.connection.remove_shared(Amount::bytes(std::mem::take(&mut self.bytes)));
+        }
+        if bytes <= Self::FREE {
+            return Ok(());
+        }
+        self.bytes = bytes;
+        self.connection.add_shared(Amount::bytes(bytes))
+    }
+}
+
+impl Drop for Buffered {
+    fn drop(&mut self) {
+        let _ = self.set(0);
     }
 }
 

@@ -12,6 +12,7 @@ mod descriptor;
 mod emit;
 mod entry;
 mod exchange;
+mod flood;
 mod hooks;
 pub(crate) mod limits;
 mod link;
@@ -48,6 +49,8 @@ pub(crate) use exchange::Shape;
 pub use exchange::{Answer, TokenChange};
 pub use hooks::{ErrorHook, Hook, Hooks};
 pub use link::Link;
+#[cfg(any(feature = "http", feature = "webrtc"))]
+pub(crate) use load::Buffered;
 pub use pump::Frame;
 pub use router::Router;
 pub use system::Introspection;

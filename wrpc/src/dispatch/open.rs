@@ -147,16 +147,16 @@ impl Connection {
         }
     }
 
-    /// Ends a subscription at the peer's wish. Its quota is free before any later packet asks for it.
-    pub(super) fn unsubscribe(&self, id: &Id) {
+    /// Ends a subscription at the peer's wish, if there is one. Its quota is free before any later packet asks for it.
+    pub(super) fn unsubscribe(&self, id: &Id) -> bool {
         let mut open = self.0.open.lock();
-        if let Some(cx) = open.subscriptions.remove(id) {
-            let place = self.next_ticket();
-            self.0.turns.hold(&place);
-            open.ending.insert(cx.0.ticket.number(), place);
-            cx.cancel(Cancel::Asked);
-            self.send(encode::end(id, None));
-        }
+        let Some(cx) = open.subscriptions.remove(id) else { return false };
+        let place = self.next_ticket();
+        self.0.turns.hold(&place);
+        open.ending.insert(cx.0.ticket.number(), place);
+        cx.cancel(Cancel::Asked);
+        self.send(encode::end(id, None));
+        true
     }
 
     /// Ends each subscription for which `verdict` gives an error.

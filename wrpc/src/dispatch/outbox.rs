@@ -44,6 +44,13 @@ pub(super) struct Taken {
     event_bytes: usize,
 }
 
+impl Taken {
+    /// Events are left out, since a broadcast's are one buffer for all of its readers.
+    pub(super) fn answer_bytes(&self) -> usize {
+        self.bytes - self.event_bytes
+    }
+}
+
 impl Outbox {
     /// Queues an answer, and returns how many bytes now wait.
     #[inline]
@@ -111,6 +118,12 @@ impl Outbox {
 
     pub(super) fn waiting(&self) -> usize {
         self.state.lock().bytes
+    }
+
+    /// What waits, taken or not, besides events.
+    pub(super) fn answer_bytes(&self) -> usize {
+        let state = self.state.lock();
+        state.bytes - state.event_bytes
     }
 
     /// Waits until a subscription may go on.

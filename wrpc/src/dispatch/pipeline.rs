@@ -51,7 +51,7 @@ pub(super) fn run(
         let outcome = panics::contain(steps(&cx, args, &progress)).await;
         cx.connection().0.turns.take(&cx.0.ticket, Step::Handler);
         cx.plan().settle(&cx, outcome.as_ref().map(drop));
-        record(&cx, &outcome);
+        record(&cx, &outcome, progress.started.load(Relaxed));
         let (hooks, subscribed) = (&cx.entry().hooks, progress.subscribed.load(Relaxed));
         if subscribed > 0 || !(if outcome.is_ok() { hooks.on_response.is_empty() } else { hooks.on_error.is_empty() }) {
             Box::pin(last_hooks(&cx, &outcome, subscribed)).await;
@@ -144,9 +144,17 @@ async fn supervise(cx: &Context, progress: &Progress, mut handler: BoxFuture<'_,
             cx.cancel(Cancel::TimedOut);
             Error::timeout()
         };
+        let abandoned = async {
+            let error = cx.abandoned().await;
+            if member.abort_on_cancel || member.kind() == Kind::Subscription {
+                return error;
+            }
+            Box::pin(cx.clock().sleep(cx.router().bounds().abandoned_timeout)).await;
+            Error::internal("the handler was still running at `Bounds::abandoned_timeout`, long after its caller left")
+        };
         let error = tokio::select! {
             error = timeout => error,
-            error = cx.abandoned(), if member.abort_on_cancel || member.kind() == Kind::Subscription => error,
+            error = abandoned => error,
         };
         // A thread cannot be stopped. Its caller has been answered, and its slot is kept until it ends.
         if member.blocking { std::future::pending().await } else { error }
@@ -177,17 +185,24 @@ async fn last_hooks(cx: &Context, outcome: &Result<Output>, subscribed: usize) {
 
 /// Counts an outcome, and logs a failure. Refusals come in floods, so they are logged at the debug level.
 #[inline]
-pub(super) fn record(cx: &Context, outcome: &Result<Output>) {
+pub(super) fn record(cx: &Context, outcome: &Result<Output>, started: bool) {
     let method = cx.descriptor().method();
     let counter = |code: u16| metrics::counter!("wrpc_calls_total", "method" => method, "code" => code.to_string());
     match outcome {
         Ok(_) => cx.entry().successes.get_or_init(|| counter(200)).increment(1),
         Err(error) => {
             counter(error.code()).increment(1);
-            if error.is_masked() || (error.code() >= 500 && std::error::Error::source(error).is_some()) {
-                tracing::error!(method, ?error, "call failed");
-            } else {
+            // What a handler answers is work done, and the server's own troubles are not the caller's fault.
+            // A cancellation has been counted already.
+            if error.code() == 429 || (error.code() < 499 && !started) || cx.entry().handler.is_none() {
+                cx.connection().note_waste();
+            }
+            if !(error.is_masked() || (error.code() >= 500 && std::error::Error::source(error).is_some())) {
                 tracing::debug!(method, caller = ?cx.caller(), ?error, "call refused");
+            } else if let Some(unlogged) = cx.entry().failures.admit(cx.clock().now()) {
+                tracing::error!(method, ?error, unlogged, "call failed");
+            } else {
+                tracing::debug!(method, ?error, "call failed");
             }
         }
     }

@@ -12,6 +12,8 @@ use tokio::time::Sleep;
 
 use super::{
     Connection, Link,
+    flood::Brake,
+    load::Buffered,
     outbox::{COMFORTABLE, Closing, Taken},
 };
 use crate::{
@@ -38,6 +40,12 @@ pub enum Frame<T> {
     Datagram(T),
     /// Something that the transport cannot pass on. The peer gets this error, and the connection stays.
     Refused(Error),
+    /// This many bytes have come of the next message, and count against the [bounds](crate::Bounds::bytes) until it is
+    /// whole. If they do not fit, the connection closes.
+    Partial(usize),
+    /// Something that the transport has dealt with, such as a ping of its own protocol. It is passed on so that a flood
+    /// of them is slowed.
+    Handled,
     /// The end of what can be read. After [`Close::TooLarge`], calls in flight are still answered.
     Closed(Close),
 }
@@ -45,14 +53,24 @@ pub enum Frame<T> {
 impl Link {
     /// Serves the connection over `wire` until it ends, and tells why it did. The transport then closes the wire.
     ///
-    /// All replies that are ready are fed to the sink before one flush. Reading pauses while the peer is not reading.
+    /// All replies that are ready are fed to the sink before one flush. Reading pauses while the peer is not reading,
+    /// or [floods](crate::Bounds::wasted_per_second).
     pub async fn run<T, W>(self, wire: &mut W) -> Close
     where
         T: AsRef<[u8]>,
         W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin,
     {
         let connection = self.connection();
-        let mut pump = Pump { connection, wire, taken: Taken::default(), unflushed: false, linger: None };
+        let mut pump = Pump {
+            connection,
+            wire,
+            taken: Taken::default(),
+            unflushed: None,
+            linger: None,
+            brake: Brake::default(),
+            arriving: Buffered::new(connection),
+            unwritten: Buffered::new(connection),
+        };
         let close = {
             let mut expiry = pin!(connection.expire_sessions());
             poll_fn(|task| {
@@ -72,15 +90,19 @@ struct Pump<'a, W> {
     connection: &'a Connection,
     wire: &'a mut W,
     taken: Taken,
-    unflushed: bool,
+    /// Until a flush ends, about how many bytes of answers the wire holds.
+    unflushed: Option<usize>,
     /// Set once nothing more can be read.
     linger: Option<Pin<Box<Sleep>>>,
+    brake: Brake<'a>,
+    arriving: Buffered,
+    unwritten: Buffered,
 }
 
 /// Why reading stopped.
 #[derive(PartialEq)]
 enum Read {
-    /// The wire will wake the task.
+    /// The wire or the brake will wake the task.
     Waiting,
     /// There may be more.
     Interrupted,
@@ -97,6 +119,8 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Pump<'_,
             Poll::Ready(Err(_)) => return Poll::Ready(Close::Gone),
             written => written.is_pending(),
         };
+        // Answers are never dropped. While they are past a bound, it is new calls that are refused.
+        let _ = self.unwritten.set(if blocked { outbox.answer_bytes() + self.unflushed.unwrap_or(0) } else { 0 });
         let (unsent, closing) = outbox.park(task.waker());
         if let Some(Closing { reason, lingers }) = closing {
             let out_of_time = self.linger.as_mut().is_some_and(|linger| linger.as_mut().poll(task).is_ready());
@@ -120,22 +144,34 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Pump<'_,
         }
         let mut read = 0;
         for _ in 0..BURST {
-            let Poll::Ready(frame) = Pin::new(&mut *self.wire).poll_next(task) else { return Read::Waiting };
+            let frame = match self.brake.poll_release(connection, task) {
+                Poll::Ready(Ok(())) => Pin::new(&mut *self.wire).poll_next(task),
+                Poll::Ready(Err(close)) => return self.stop_reading(close, None),
+                Poll::Pending => Poll::Pending,
+            };
+            let Poll::Ready(frame) = frame else { return Read::Waiting };
             match frame.unwrap_or(Frame::Closed(Close::Gone)) {
                 Frame::Message(message) => {
                     read += message.as_ref().len();
-                    connection.receive(message.as_ref());
+                    let _ = self.arriving.set(0);
+                    connection.receive_weighed(message.as_ref());
                 }
                 Frame::Datagram(message) => connection.receive_datagram(message.as_ref()),
-                Frame::Refused(error) => connection.refuse(error),
-                Frame::Closed(reason) => {
-                    let lingers = reason == Close::TooLarge;
-                    if lingers {
-                        connection.refuse(Error::too_large(connection.router().bounds().message_bytes));
+                Frame::Refused(error) => {
+                    connection.note_size(self.arriving.bytes());
+                    let _ = self.arriving.set(0);
+                    connection.refuse(error);
+                }
+                Frame::Partial(bytes) => {
+                    if let Err(full) = self.arriving.set(bytes) {
+                        return self.stop_reading(Close::Overloaded, Some(full.into()));
                     }
-                    self.linger = Some(Box::pin(tokio::time::sleep(LINGER)));
-                    connection.0.outbox.close(Closing { reason, lingers });
-                    return Read::Waiting;
+                }
+                Frame::Handled => connection.note_waste(),
+                Frame::Closed(reason) => {
+                    let most = connection.router().bounds().message_bytes;
+                    let refusal = (reason == Close::TooLarge).then(|| Error::too_large(most));
+                    return self.stop_reading(reason, refusal);
                 }
             }
             if read > CONGESTED || connection.0.outbox.has_grown_or_closed(before + COMFORTABLE) {
@@ -143,6 +179,18 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Pump<'_,
             }
         }
         Read::Interrupted
+    }
+
+    /// Closes the connection. If that is for the `refusal` of one message, the calls in flight are answered first.
+    #[cold]
+    fn stop_reading(&mut self, reason: Close, refusal: Option<Error>) -> Read {
+        let lingers = refusal.is_some();
+        if let Some(refusal) = refusal {
+            self.connection.refuse(refusal);
+        }
+        self.linger = Some(Box::pin(tokio::time::sleep(LINGER)));
+        self.connection.0.outbox.close(Closing { reason, lingers });
+        Read::Waiting
     }
 
     /// Writes what is queued now. What is queued meanwhile waits for the next round, so reading is never starved.
@@ -155,16 +203,16 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Pump<'_,
                 ready!(wire.as_mut().poll_ready(task))?;
                 if let Some(packet) = self.taken.packets.pop_front() {
                     wire.as_mut().start_send(packet)?;
-                    self.unflushed = true;
+                    self.unflushed = Some(if self.taken.packets.is_empty() { self.taken.answer_bytes() } else { 0 });
                 }
             }
             if !outbox.written(&mut self.taken, std::mem::take(&mut refill)) {
                 break;
             }
         }
-        if self.unflushed {
+        if self.unflushed.is_some() {
             ready!(wire.poll_flush(task))?;
-            self.unflushed = false;
+            self.unflushed = None;
         }
         Poll::Ready(Ok(()))
     }

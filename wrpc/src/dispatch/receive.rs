@@ -67,23 +67,35 @@ impl Connection {
             }
             PacketType::Event => self.run_event(Running::of_packet(self, packet, Kind::Event, None)),
             PacketType::Subscribe => self.subscribe(packet, packet.id()?),
-            PacketType::Unsubscribe => self.unsubscribe(&packet.id()?),
-            PacketType::Cancel => self.cancel_call(&packet.id()?),
             PacketType::Callback => self.answer_ask(packet),
-            PacketType::Ping => drop(self.0.outbox.push(Packet::new(encode::PONG))),
-            PacketType::Pong => {}
-            kind => return Err(unsupported(kind)),
+            kind => self.try_control(kind, packet)?,
         }
         Ok(())
     }
 
+    /// The packets that meet no rate limit, and so count as waste.
+    fn try_control(&self, kind: PacketType, packet: &Envelope<'_>) -> Result<()> {
+        match kind {
+            PacketType::Unsubscribe => drop(self.unsubscribe(&packet.id()?)),
+            PacketType::Cancel => self.cancel_call(&packet.id()?),
+            PacketType::Ping => drop(self.0.outbox.push(Packet::new(encode::PONG))),
+            PacketType::Pong => {}
+            kind => return Err(unsupported(kind)),
+        }
+        self.note_waste();
+        Ok(())
+    }
+
     fn subscribe(&self, packet: &Envelope<'_>, id: Id) {
-        self.unsubscribe(&id);
+        if self.unsubscribe(&id) {
+            self.note_waste();
+        }
         if self.has_room_to_subscribe() {
             self.run_subscription(id.clone(), Running::of_packet(self, packet, Kind::Subscription, Some(id)));
         } else {
             let refusal = Error::refusal(429, "too_many_subscriptions", "Too many subscriptions on this connection");
             self.send(encode::end(&id, Some(&refusal)));
+            self.note_waste();
         }
     }
 }

@@ -37,7 +37,7 @@ impl Running {
             Ok(slot) => (pipeline::run(cx.clone(), args), Some(slot)),
             Err(refusal) => {
                 let refusal = Err(refusal);
-                pipeline::record(&cx, &refusal);
+                pipeline::record(&cx, &refusal, false);
                 (Box::pin(ready(refusal)) as BoxFuture<'static, _>, None)
             }
         };

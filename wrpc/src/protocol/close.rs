@@ -18,6 +18,10 @@ pub enum Close {
     SlowReader,
     /// The peer stopped answering.
     Silent,
+    /// The peer kept sending packets to no purpose, though it was slowed.
+    Flood,
+    /// There is no room for the peer's message now.
+    Overloaded,
     /// The application closed it, for this reason.
     Application(Cow<'static, str>),
 }
@@ -29,8 +33,9 @@ impl Close {
             Self::Gone => 1000,
             Self::Shutdown | Self::Silent => 1001,
             Self::Protocol => 1002,
-            Self::SlowReader | Self::Application(_) => 1008,
+            Self::SlowReader | Self::Flood | Self::Application(_) => 1008,
             Self::TooLarge => 1009,
+            Self::Overloaded => 1013,
         }
     }
 
@@ -43,6 +48,8 @@ impl Close {
             Self::TooLarge => "message too large",
             Self::SlowReader => "reading too slowly",
             Self::Silent => "no answer to a ping",
+            Self::Flood => "too many refused or needless packets",
+            Self::Overloaded => "no room for this message now",
             Self::Application(reason) => reason,
         }
     }

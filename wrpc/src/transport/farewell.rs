@@ -18,7 +18,8 @@ pub(crate) fn packet(close: &Close) -> Option<Packet> {
         Close::Application(_) => 403,
         Close::SlowReader | Close::Silent => 408,
         Close::TooLarge => 413,
-        Close::Shutdown => 503,
+        Close::Flood => 429,
+        Close::Shutdown | Close::Overloaded => 503,
     };
     let error = Error::new(status, close.reason().to_owned()).with_details(json!({ "closeCode": close.code() }));
     Some(Packet::new(encode::bare_callback(&Id::none(), Some(&error.with_reason(REASON).expose()))))

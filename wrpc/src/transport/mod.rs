@@ -21,6 +21,8 @@ pub(crate) mod broker;
 pub(crate) mod census;
 #[cfg(any(feature = "sse", feature = "webrtc", feature = "webtransport"))]
 mod farewell;
+#[cfg(any(feature = "ws", feature = "webrtc", feature = "webtransport"))]
+mod growth;
 #[cfg(feature = "http")]
 pub(crate) mod http;
 mod join;

@@ -1,17 +1,10 @@
 //! The binding's sessions: connections made of numbered messages.
 
-use std::{
-    collections::HashMap,
-    pin::pin,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
-    },
-    task::Poll,
-};
+use std::{collections::HashMap, pin::pin, sync::Arc, task::Poll};
 
 use bytes::Bytes;
 use futures_util::{sink, stream};
+use parking_lot::Mutex;
 use tokio::sync::{mpsc, watch};
 
 use super::{
@@ -20,6 +13,7 @@ use super::{
 };
 use crate::{
     Error, Result,
+    dispatch::Buffered,
     transport::{Close, Frame, Link, Packet, join},
 };
 
@@ -35,15 +29,36 @@ pub(super) struct Sessions {
 /// A broker cannot be told to pause one sender, so a session's packets wait here, up to a bound in bytes.
 struct Inlet {
     frames: mpsc::UnboundedSender<Frame<Bytes>>,
-    unread: Arc<AtomicU64>,
+    unread: Arc<Mutex<Unread>>,
     received: Sequence,
     /// How much the peer says it has read.
     read: watch::Sender<u64>,
 }
 
+#[derive(Default)]
+struct Unread {
+    bytes: usize,
+    /// Once the session has a connection to count them against.
+    counted: Option<Buffered>,
+}
+
+impl Unread {
+    fn add(&mut self, packet: &Bytes, most: usize) -> Result<(), Close> {
+        if self.bytes > most {
+            return Err(Close::Application("sending too fast".into()));
+        }
+        self.set(self.bytes + weight(packet) as usize)
+    }
+
+    fn set(&mut self, bytes: usize) -> Result<(), Close> {
+        self.bytes = bytes;
+        self.counted.as_mut().map_or(Ok(()), |counted| counted.set(bytes)).map_err(|_| Close::Overloaded)
+    }
+}
+
 struct Outlet {
     frames: mpsc::UnboundedReceiver<Frame<Bytes>>,
-    unread: Arc<AtomicU64>,
+    unread: Arc<Mutex<Unread>>,
     window: Window,
 }
 
@@ -127,10 +142,10 @@ impl Sessions {
             Frame::Closed(Close::Gone)
         } else if !inlet.received.follows(&message) {
             Frame::Closed(Close::Protocol)
-        } else if inlet.unread.fetch_add(weight(&message.body), Relaxed)
-            > self.binding.router.bounds().bytes_per_connection as u64
+        } else if let Err(close) =
+            inlet.unread.lock().add(&message.body, self.binding.router.bounds().bytes_per_connection)
         {
-            Frame::Closed(Close::Application("sending too fast".into()))
+            Frame::Closed(close)
         } else {
             Frame::Message(message.body)
         };
@@ -144,13 +159,16 @@ impl Sessions {
 
 async fn run(binding: &Binding, link: Link, back: Channel, outlet: Outlet) -> Close {
     let Outlet { frames: mut arrivals, unread, window } = outlet;
+    unread.lock().counted = Some(Buffered::new(link.connection()));
     let clock = binding.router.clock();
     let mut heard = clock.now();
     let mut idle = Box::pin(clock.sleep(binding.idle_timeout));
     let incoming = stream::poll_fn(move |task| {
         if let Poll::Ready(frame) = arrivals.poll_recv(task) {
             if let Some(Frame::Message(packet)) = &frame {
-                unread.fetch_sub(weight(packet), Relaxed);
+                let mut unread = unread.lock();
+                let left = unread.bytes - weight(packet) as usize;
+                drop(unread.set(left));
                 heard = clock.now();
             }
             return Poll::Ready(frame);

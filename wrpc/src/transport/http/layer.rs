@@ -216,8 +216,11 @@ impl Guard {
     }
 
     fn refuse(&self, error: &Error) -> Response {
-        if error.is_masked() {
-            tracing::error!(?error, "a rate limit could not be checked");
+        static LOG: crate::sparse::SparseLog = crate::sparse::SparseLog::new();
+        if error.is_masked()
+            && let Some(unlogged) = LOG.admit_now()
+        {
+            tracing::error!(?error, unlogged, "a rate limit could not be checked");
         }
         (self.respond)(error)
     }

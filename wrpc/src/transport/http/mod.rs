@@ -163,7 +163,7 @@ impl Endpoint {
     fn readiness(&self) -> Response {
         let ready = !self.unready.is_cancelled() && !self.router.is_draining();
         let status = if ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
-        response::json(status, HeaderMap::new(), format!(r#"{{"ready":{ready}}}"#).into())
+        response::json(status, HeaderMap::new(), format!(r#"{{"ready":{ready}}}"#))
     }
 
     /// Keeps one user's answer from reaching another, unless its handler says how it may be cached.

@@ -1,11 +1,12 @@
 //! Answers as HTTP responses.
 
 use axum::{body::Body, response::Response};
+use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 
 use crate::{
     Error,
-    dispatch::Shape,
+    dispatch::{Buffered, Shape},
     protocol::{Id, encode},
     transport::{Answer, request::Visitor},
 };
@@ -13,11 +14,26 @@ use crate::{
 pub(super) const WRPC_VERSION: HeaderName = HeaderName::from_static("wrpc-version");
 
 pub(super) fn answered(answer: Answer, visitor: Visitor) -> Response {
-    let Answer { status, body, mut headers, token } = answer;
+    let Answer { status, body, mut headers, token, unwritten } = answer;
     if let Some(cookie) = token.and_then(|change| visitor.set_cookie(&change)) {
         headers.append(header::SET_COOKIE, cookie);
     }
-    json(status, headers, body)
+    match unwritten {
+        Some(counted) => json(status, headers, Bytes::from_owner(Unwritten { body, _counted: counted })),
+        None => json(status, headers, body),
+    }
+}
+
+/// A body that is counted until hyper has written it.
+struct Unwritten {
+    body: Vec<u8>,
+    _counted: Buffered,
+}
+
+impl AsRef<[u8]> for Unwritten {
+    fn as_ref(&self) -> &[u8] {
+        &self.body
+    }
 }
 
 /// A refusal that did not come from the pipeline, and so was not charged.
@@ -29,7 +45,7 @@ pub(crate) fn refused(error: &Error, shape: Shape, headers: HeaderMap) -> Respon
     json(error.status(), headers, body)
 }
 
-pub(crate) fn json(status: StatusCode, mut headers: HeaderMap, body: Vec<u8>) -> Response {
+pub(crate) fn json(status: StatusCode, mut headers: HeaderMap, body: impl Into<Body>) -> Response {
     if matches!(status, StatusCode::NO_CONTENT | StatusCode::RESET_CONTENT | StatusCode::NOT_MODIFIED) {
         return new(status, headers, Body::empty());
     }

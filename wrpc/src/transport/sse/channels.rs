@@ -12,10 +12,11 @@ use tokio::sync::{Semaphore, mpsc};
 use super::{
     outlet::{Events, Outlet},
     unknown_channel,
-    wire::Wire,
+    wire::{Posted, Wire},
 };
 use crate::{
     Caller, Connection, Error, Result, ResultExt, Router,
+    dispatch::Buffered,
     session::SessionId,
     transport::{
         census::{Census, Ticket},
@@ -111,13 +112,13 @@ pub(super) struct Channel {
     connection: Connection,
     opening_token: Option<[u8; 32]>,
     opening_session: Option<SessionId>,
-    inbox: mpsc::Sender<Bytes>,
+    inbox: mpsc::Sender<Posted>,
     waiting: Semaphore,
     outlet: Arc<Outlet>,
 }
 
 impl Channel {
-    fn new(connection: Connection, inbox: mpsc::Sender<Bytes>, outlet: Arc<Outlet>) -> Self {
+    fn new(connection: Connection, inbox: mpsc::Sender<Posted>, outlet: Arc<Outlet>) -> Self {
         Self {
             opening_token: token_digest(connection.router(), connection.caller()),
             opening_session: connection.session().map(|session| session.id()),
@@ -128,13 +129,20 @@ impl Channel {
         }
     }
 
-    /// Hands a message to the connection, and waits while that is not reading.
-    pub(super) async fn post(&self, caller: Caller, message: impl Future<Output = Result<Bytes>>) -> Result<()> {
+    /// Hands a message of at most `size` bytes to the connection, and waits while that is not reading.
+    pub(super) async fn post(
+        &self,
+        caller: Caller,
+        size: usize,
+        message: impl Future<Output = Result<Bytes>>,
+    ) -> Result<()> {
         self.check_owner(caller).await?;
         let crowded = |_| Error::refusal(429, "too_many_calls", "Too many requests are waiting on this channel");
         let _waiting = self.waiting.try_acquire().map_err(crowded)?;
         let turn = self.inbox.reserve().await.map_err(|_| unknown_channel())?;
-        turn.send(message.await?);
+        let mut counted = Buffered::new(&self.connection);
+        counted.set(size)?;
+        turn.send((message.await?, counted));
         Ok(())
     }
 

@@ -38,6 +38,8 @@ struct State {
     /// The number of the attached stream.
     attached: Option<u64>,
     attachments: u64,
+    /// How much the attached stream has taken and not yet passed on.
+    unsent: usize,
     /// The time of the next keep-alive, or with no stream, the end of the grace.
     due: Duration,
     missed: u8,
@@ -82,15 +84,17 @@ impl Outlet {
         Events { outlet: Arc::clone(self), number: state.attachments, opening: text.into(), unsent: Bytes::new() }
     }
 
-    /// Takes all of `packets` once there is room.
+    /// Takes all of `packets` once there is room, and is ready when there is room again. Until then the link counts them.
     pub(super) fn poll_write(&self, task: &Context<'_>, packets: &mut Vec<Bytes>) -> Poll<()> {
         let mut state = self.state.lock();
-        if state.backlog.is_full() {
+        if state.has_room() {
+            packets.drain(..).for_each(|packet| state.backlog.push(packet));
+            wake(&mut state.reader);
+        }
+        if !state.has_room() {
             state.writer = Some(task.waker().clone());
             return Poll::Pending;
         }
-        packets.drain(..).for_each(|packet| state.backlog.push(packet));
-        wake(&mut state.reader);
         Poll::Ready(())
     }
 
@@ -141,6 +145,10 @@ impl Outlet {
 }
 
 impl State {
+    fn has_room(&self) -> bool {
+        !self.backlog.is_full() && (self.attached.is_none() || self.unsent <= PIECE)
+    }
+
     fn is_over(&self, clock: &Clock) -> bool {
         self.abandoned || self.ended || (self.attached.is_none() && clock.now() >= self.due)
     }
@@ -172,6 +180,9 @@ impl Stream for Events {
         }
         if unsent.is_empty() {
             *unsent = state.backlog.take().into();
+        }
+        state.unsent = unsent.len().saturating_sub(PIECE);
+        if state.has_room() {
             wake(&mut state.writer);
         }
         let keep_alive = std::mem::take(&mut state.missed) > 0;
@@ -193,6 +204,7 @@ impl Drop for Events {
         let mut state = self.outlet.state.lock();
         if state.attached == Some(self.number) {
             (state.attached, state.reader, state.due) = (None, None, self.outlet.clock.now() + GRACE);
+            wake(&mut state.writer);
             self.outlet.changed.notify_one();
         }
     }

@@ -13,23 +13,27 @@ use tokio::sync::mpsc;
 use super::outlet::Outlet;
 use crate::{
     Error, Result, Router,
+    dispatch::Buffered,
     transport::{Close, Frame, Packet, farewell},
 };
 
 /// How many bytes are gathered before they go to the outlet together.
 const GATHERED: usize = 32 << 10;
 
+/// A message, which counts against the bounds until the link reads it.
+pub(super) type Posted = (Bytes, Buffered);
+
 /// Dropping it ends the event stream.
 pub(super) struct Wire {
     router: Router,
-    inbox: mpsc::Receiver<Bytes>,
+    inbox: mpsc::Receiver<Posted>,
     outlet: Arc<Outlet>,
     gathered: Vec<Bytes>,
     gathered_bytes: usize,
 }
 
 impl Wire {
-    pub(super) fn new(router: Router, inbox: mpsc::Receiver<Bytes>, outlet: Arc<Outlet>) -> Self {
+    pub(super) fn new(router: Router, inbox: mpsc::Receiver<Posted>, outlet: Arc<Outlet>) -> Self {
         Self { router, inbox, outlet, gathered: Vec::new(), gathered_bytes: 0 }
     }
 
@@ -42,7 +46,7 @@ impl Stream for Wire {
     type Item = Frame<Bytes>;
 
     fn poll_next(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        self.inbox.poll_recv(task).map(|message| message.map(Frame::Message))
+        self.inbox.poll_recv(task).map(|posted| posted.map(|(message, _counted)| Frame::Message(message)))
     }
 }
 

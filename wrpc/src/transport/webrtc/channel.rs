@@ -13,7 +13,7 @@ use super::{
 use crate::{
     Clock, Error,
     protocol::{Close, Packet},
-    transport::Frame,
+    transport::{Frame, growth::Growth},
 };
 
 /// How long the rest of a message may take after its first fragment.
@@ -33,11 +33,12 @@ impl Channel {
 
     /// Whole messages of at most `most_bytes`, and then a [`Frame::Closed`].
     pub(super) fn incoming(&self, most_bytes: usize, clock: Clock) -> impl Stream<Item = Frame<Bytes>> + Send + use<> {
-        stream::unfold(Some((self.clone(), clock)), move |open| async move {
-            let (channel, clock) = open?;
-            Some(match channel.message(most_bytes, &clock).await {
-                Ok(Whole::Packet(packet)) => (Frame::Message(packet), Some((channel, clock))),
-                Ok(Whole::Chunk) => (Frame::Refused(chunk()), Some((channel, clock))),
+        let (reassembly, growth) = (Reassembly::new(most_bytes), Growth::default());
+        let reader = Reader { channel: self.clone(), clock, reassembly, growth, deadline: None };
+        stream::unfold(Some(reader), |reader| async move {
+            let mut reader = reader?;
+            Some(match reader.next().await {
+                Ok(frame) => (frame, Some(reader)),
                 Err(close) => (Frame::Closed(close), None),
             })
         })
@@ -59,25 +60,6 @@ impl Channel {
         }
     }
 
-    async fn message(&self, most_bytes: usize, clock: &Clock) -> Result<Whole, Close> {
-        let mut reassembly = Reassembly::new(most_bytes);
-        if let Some(whole) = reassembly.push(self.fragment().await?)? {
-            return Ok(whole);
-        }
-        let rest = async {
-            loop {
-                if let Some(whole) = reassembly.push(self.fragment().await?)? {
-                    return Ok(whole);
-                }
-            }
-        };
-        tokio::select! {
-            biased;
-            whole = rest => whole,
-            () = Box::pin(clock.sleep(REASSEMBLY)) => Err(Close::Silent),
-        }
-    }
-
     async fn fragment(&self) -> Result<BytesMut, Close> {
         loop {
             match self.peer.calls.poll().await {
@@ -95,6 +77,43 @@ impl Channel {
     pub(super) async fn close(self) {
         if let Some(peer) = Arc::into_inner(self.peer) {
             peer.close().await;
+        }
+    }
+}
+
+struct Reader {
+    channel: Channel,
+    clock: Clock,
+    reassembly: Reassembly,
+    growth: Growth,
+    /// When the message that has begun must be whole.
+    deadline: Option<Duration>,
+}
+
+impl Reader {
+    async fn next(&mut self) -> Result<Frame<Bytes>, Close> {
+        loop {
+            let fragment = match self.deadline {
+                None => self.channel.fragment().await?,
+                Some(deadline) => tokio::select! {
+                    biased;
+                    fragment = self.channel.fragment() => fragment?,
+                    () = Box::pin(self.clock.sleep_until(deadline)) => return Err(Close::Silent),
+                },
+            };
+            if let Some(whole) = self.reassembly.push(fragment)? {
+                self.deadline = None;
+                self.growth.reset();
+                return Ok(if let Whole::Packet(packet) = whole {
+                    Frame::Message(packet)
+                } else {
+                    Frame::Refused(chunk())
+                });
+            }
+            self.deadline.get_or_insert_with(|| self.clock.now() + REASSEMBLY);
+            if let Some(partial) = self.growth.report(self.reassembly.held()) {
+                return Ok(partial);
+            }
         }
     }
 }

@@ -39,6 +39,11 @@ impl Reassembly {
         Self { most_bytes, partial: None }
     }
 
+    /// How much has come of the next message.
+    pub(super) fn held(&self) -> usize {
+        self.partial.as_ref().map_or(0, |(_, bytes)| bytes.len())
+    }
+
     /// Takes one fragment, and gives the message that it completes.
     pub(super) fn push(&mut self, mut fragment: BytesMut) -> Result<Option<Whole>, Close> {
         let partial = self.partial.take();

@@ -45,6 +45,7 @@ impl Admission {
             body: encode::error(&error),
             headers,
             token: None,
+            unwritten: None,
         };
         let charged = |error| router.refuse(Caller::from_address(address).with_transport(NAME), Shape::Bare, error);
         let target = |name| request.get(name).unwrap_or_default();

@@ -199,7 +199,7 @@ impl Stream for Duplex {
             let message = match ready!(self.pipe.poll_next_unpin(task)) {
                 Some(Frame::Datagram(event)) if event.is_empty() => continue,
                 Some(Frame::Message(message) | Frame::Datagram(message)) => farewell::screen(message),
-                Some(Frame::Refused(_)) => continue,
+                Some(Frame::Refused(_) | Frame::Partial(_) | Frame::Handled) => continue,
                 Some(Frame::Closed(Close::Gone)) | None => break,
                 Some(Frame::Closed(Close::TooLarge)) => Err(Error::too_large(self.most)),
                 Some(Frame::Closed(close)) => Err(unreachable(close.reason())),

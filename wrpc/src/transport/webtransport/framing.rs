@@ -42,6 +42,11 @@ impl Decoder {
         !self.begun.is_empty()
     }
 
+    /// How much has come of the next message.
+    pub(super) fn held(&self) -> usize {
+        self.begun.len()
+    }
+
     #[inline]
     pub(super) fn next(&mut self) -> Result<Option<(Kind, Bytes)>, Close> {
         if self.begun.is_empty()

@@ -22,11 +22,12 @@ use super::{
 };
 use crate::{
     Clock, Error,
-    transport::{Close, Frame, Packet, farewell},
+    transport::{Close, Frame, Packet, farewell, growth::Growth},
 };
 
 /// The largest packet that goes as a datagram. Browsers take about 1200 bytes, with all headers.
 const MAX_DATAGRAM: usize = 1150;
+const MAX_CAPABILITIES: usize = 4 << 10;
 /// How many bytes are gathered before they are written.
 const GATHERED: usize = 64 << 10;
 /// From this size on, a packet is handed over as it is instead of being copied.
@@ -41,6 +42,7 @@ pub(super) struct Pipe {
     send: SendStream,
     recv: RecvStream,
     decoder: Decoder,
+    growth: Growth,
     datagrams: BoxStream<'static, Bytes>,
     /// The stream and the datagrams take turns, so that a flood of one cannot starve the other.
     datagram_is_next: bool,
@@ -71,6 +73,7 @@ impl Pipe {
             send: stream.0,
             recv: stream.1,
             decoder: Decoder::new(most),
+            growth: Growth::default(),
             datagram_is_next: false,
             gathered: Vec::new(),
             usual_size: 0,
@@ -134,18 +137,22 @@ impl Stream for Pipe {
             let message = pipe.decoder.next();
             if !pipe.decoder.is_mid_message() {
                 pipe.reading.restore();
+                pipe.growth.reset();
             }
             match message {
                 Ok(Some((Kind::Packet, packet))) => break Frame::Message(packet),
                 Ok(Some((Kind::Chunk, _))) => {
                     break Frame::Refused(Error::refusal(501, "not_implemented", "Binary chunks are not supported"));
                 }
-                Ok(Some((Kind::Capabilities, _))) => {
-                    // Ignored, but a flood of them must let other tasks run.
-                    task.waker().wake_by_ref();
-                    return Poll::Pending;
+                Ok(Some((Kind::Capabilities, list))) if list.len() > MAX_CAPABILITIES => {
+                    break Frame::Refused(Error::too_large(MAX_CAPABILITIES));
                 }
-                Ok(None) => {}
+                Ok(Some((Kind::Capabilities, _))) => break Frame::Handled,
+                Ok(None) => {
+                    if let Some(partial) = pipe.growth.report(pipe.decoder.held()) {
+                        break partial;
+                    }
+                }
                 Err(close) => break Frame::Closed(close),
             }
             if std::mem::take(&mut pipe.datagram_is_next)

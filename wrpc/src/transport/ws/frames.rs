@@ -9,6 +9,8 @@ pub(super) struct Position {
     header_read: usize,
     payload_left: u64,
     fragmented: bool,
+    /// The bytes that were read since the last moment between messages.
+    pub(super) unfinished: usize,
 }
 
 impl Position {
@@ -20,10 +22,13 @@ impl Position {
         loop {
             let skipped = self.payload_left.min(bytes.len() as u64);
             self.payload_left -= skipped;
+            self.unfinished =
+                if self.is_between_messages() { 0 } else { self.unfinished.saturating_add(skipped as usize) };
             let Some((&byte, rest)) = bytes[skipped as usize..].split_first() else { return };
             bytes = rest;
             self.header[self.header_read] = byte;
             self.header_read += 1;
+            self.unfinished = self.unfinished.saturating_add(1);
             if self.header_read >= 2 {
                 self.finish_header();
             }
@@ -87,10 +92,22 @@ mod tests {
             for bytes in messages.iter().map(|fragments| message(fragments)) {
                 for (index, chunk) in bytes.chunks(read).enumerate() {
                     prop_assert_eq!(position.is_between_messages(), index == 0);
+                    prop_assert_eq!(position.unfinished, index * read);
                     position.advance(chunk);
                 }
             }
             prop_assert!(position.is_between_messages());
+        }
+
+        #[test]
+        fn noise_reads_the_same_however_it_is_cut(
+            noise in prop::collection::vec(prop_oneof![0..4_u8, 125..132_u8, 253..=255_u8], 1..60),
+            read in 1..20_usize,
+        ) {
+            let (mut whole, mut cut) = (Position::default(), Position::default());
+            whole.advance(&noise);
+            noise.chunks(read).for_each(|chunk| cut.advance(chunk));
+            prop_assert_eq!((whole.unfinished, whole.payload_left), (cut.unfinished, cut.payload_left));
         }
     }
 }

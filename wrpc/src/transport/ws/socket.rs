@@ -29,7 +29,7 @@ use tokio_tungstenite::tungstenite::{
 use super::wire::{Polled, Wire};
 use crate::{
     Error,
-    transport::{Close, Frame, Packet, http::linger},
+    transport::{Close, Frame, Packet, growth::Growth, http::linger},
 };
 
 /// tungstenite zeroes this much before every read, so more costs time as well as memory.
@@ -37,7 +37,7 @@ const READ_BUFFER: usize = 4 << 10;
 /// Replies gather up to this size before they are written without a flush.
 const WRITE_BUFFER: usize = 64 << 10;
 /// How often between two pings a connection's buffers are freed the moment that it falls idle. One that is busier
-/// keeps them until the next ping.
+/// keeps them until the next ping, unless they have grown large.
 const RELEASES_PER_PING: u8 = 8;
 /// A close frame holds 125 bytes, with its code.
 const MAX_CLOSE_REASON: usize = 123;
@@ -48,6 +48,9 @@ pub(super) struct Socket<T> {
     codec: Option<Box<WebSocketContext>>,
     config: WebSocketConfig,
     releases_left: u8,
+    /// The largest message that this codec has read or written, for which it still has room.
+    largest: usize,
+    growth: Growth,
     /// The codec has handed over every whole message that it read.
     drained: bool,
     /// The codec holds bytes that are not written yet.
@@ -81,6 +84,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
             codec: None,
             config,
             releases_left: RELEASES_PER_PING,
+            largest: 0,
+            growth: Growth::default(),
             drained: true,
             unflushed: false,
             blocked: false,
@@ -99,6 +104,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
         // If the peer closed first, this sends the reply that tungstenite has ready.
         let said = std::future::poll_fn(|task| self.drive(task, |codec, io| codec.close(io, Some(frame.clone()))));
         if tokio::time::timeout(Duration::from_secs(5), said).await.is_ok() {
+            self.codec = None;
             linger(self.wire.stream).await;
         }
     }
@@ -118,7 +124,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
     }
 
     fn queue(&mut self, message: Message) -> Result<(), Close> {
-        self.unflushed = true;
+        (self.unflushed, self.largest) = (true, self.largest.max(message.len()));
         // If the write blocks, the flush that has to follow registers the real waker.
         let mut task = Context::from_waker(std::task::Waker::noop());
         match self.drive(&mut task, |codec, io| codec.write(io, message)) {
@@ -138,26 +144,38 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
     }
 
     fn poll_frame(&mut self, task: &mut Context<'_>) -> Poll<Result<Frame<Utf8Bytes>, Close>> {
-        loop {
-            if self.owes_pong {
-                ready!(self.poll_written(task))?;
-            }
-            let Poll::Ready(message) = self.poll_message(task)? else {
-                self.poll_heartbeat(task)?;
-                self.release_if_idle();
-                return Poll::Pending;
-            };
-            if message.is_text() || message.is_binary() {
-                self.unfinished_for = None;
-            }
-            match message {
-                Message::Text(text) => return Poll::Ready(Ok(Frame::Message(text))),
-                Message::Binary(_) => return Poll::Ready(Ok(Frame::Refused(binary()))),
-                Message::Close(_) => return Poll::Ready(Err(Close::Gone)),
-                Message::Ping(_) => (self.unflushed, self.owes_pong) = (true, true),
-                Message::Pong(_) | Message::Frame(_) => {}
-            }
+        if let Some(partial) = self.partial() {
+            return Poll::Ready(Ok(partial));
+        } else if self.owes_pong {
+            ready!(self.poll_written(task))?;
         }
+        let Poll::Ready(message) = self.poll_message(task)? else {
+            self.poll_heartbeat(task)?;
+            self.release_if_idle();
+            return self.partial().map_or(Poll::Pending, |partial| Poll::Ready(Ok(partial)));
+        };
+        if message.is_text() || message.is_binary() {
+            (self.unfinished_for, self.largest) = (None, self.largest.max(message.len()));
+            self.growth.reset();
+        }
+        Poll::Ready(match message {
+            Message::Text(text) => Ok(Frame::Message(text)),
+            Message::Binary(_) => Ok(Frame::Refused(binary())),
+            Message::Close(_) => Err(Close::Gone),
+            Message::Ping(_) => {
+                (self.unflushed, self.owes_pong) = (true, true);
+                Ok(Frame::Handled)
+            }
+            Message::Pong(_) | Message::Frame(_) => Ok(Frame::Handled),
+        })
+    }
+
+    /// One byte of a message keeps the codec alive, so once it has run dry its room for earlier messages counts too.
+    #[inline]
+    fn partial(&mut self) -> Option<Frame<Utf8Bytes>> {
+        let (unfinished, most) = (self.wire.position.unfinished, self.config.max_message_size.unwrap_or(usize::MAX));
+        let kept = if unfinished > 0 && self.drained { self.largest.min(most) } else { 0 };
+        self.growth.report(unfinished.max(kept))
     }
 
     fn poll_message(&mut self, task: &mut Context<'_>) -> Poll<Result<Message, Close>> {
@@ -205,8 +223,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
     #[inline]
     fn release_if_idle(&mut self) {
         let idle = self.drained && !self.unflushed && self.wire.position.is_between_messages();
-        if self.releases_left > 0 && idle && self.codec.take().is_some() {
-            self.releases_left -= 1;
+        if idle && (self.releases_left > 0 || self.largest > WRITE_BUFFER) && self.codec.take().is_some() {
+            (self.releases_left, self.largest) = (self.releases_left.saturating_sub(1), 0);
         }
     }
 }

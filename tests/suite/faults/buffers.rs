@@ -1,0 +1,209 @@
+//! Half-received messages and unwritten answers count against their address and the server.
+
+use serde_json::{Value, json};
+use wrpc::{Bounds, Caller, Clock, Router, transport::webrtc::Signaling};
+
+use super::{Transport, builder, stage};
+use crate::{
+    support::{
+        self, LOCALHOST, Served, eventually,
+        http::Raw,
+        peer::{Peer, call, host, refusal},
+        webtransport::framed,
+        ws::Ws,
+    },
+    webrtc::raw::RawPeer,
+};
+
+super::on!(every connection: unread_answers_count_until_their_reader_goes);
+
+/// An address has room for one message of this size, and not for two.
+const SIZE: usize = 90_000;
+
+fn tight(bounds: &mut Bounds) {
+    (bounds.message_bytes, bounds.bytes_per_address) = (100_000, 130_000);
+}
+
+fn router() -> Router {
+    builder(tight).unit(Signaling::new().public()).clock(Clock::manual()).build().unwrap()
+}
+
+/// The code of the answer to a large call.
+async fn probe(router: &Router, caller: Caller) -> u64 {
+    let Ok(port) = router.port(caller).await else { return 429 };
+    let answer = Peer(port).call("faulty/fill", json!({"bytes": 0, "pad": "x".repeat(SIZE)})).await;
+    answer["error"]["code"].as_u64().unwrap_or(200)
+}
+
+async fn fills_up(router: &Router) {
+    eventually(async || probe(router, Caller::from_address(LOCALHOST)).await == 429).await;
+    assert_eq!(probe(router, host(2)).await, 200);
+}
+
+async fn empties(router: &Router) {
+    eventually(async || probe(router, Caller::from_address(LOCALHOST)).await == 200).await;
+}
+
+/// A ping, but for its last byte.
+fn unfinished() -> String {
+    format!(r#"{{"type":"ping"{}"#, " ".repeat(SIZE))
+}
+
+/// A text frame whose mask changes nothing.
+fn frame(text: &str) -> Vec<u8> {
+    [&[0x81, 0xff][..], &(text.len() as u64).to_be_bytes(), &[0; 4], text.as_bytes()].concat()
+}
+
+async fn write(socket: &mut Ws, bytes: &[u8]) {
+    tokio::io::AsyncWriteExt::write_all(socket.stream.get_mut(), bytes).await.unwrap();
+}
+
+async fn half_a_frame(server: &Served) -> Ws {
+    let mut socket = server.ws().await;
+    write(&mut socket, frame(&(unfinished() + "}")).split_last().unwrap().1).await;
+    socket
+}
+
+#[tokio::test]
+async fn half_a_websocket_message() {
+    let router = router();
+    let server = support::serve(&router).await;
+    let mut first = half_a_frame(&server).await;
+    fills_up(&router).await;
+    let mut second = half_a_frame(&server).await;
+    assert_eq!(refusal(&second.receive().await), (429, "too_many_calls"));
+    assert_eq!(second.close_code().await, 1013);
+    write(&mut first, b"}").await;
+    assert_eq!(first.receive().await["type"], "pong");
+    empties(&router).await;
+
+    // One byte of the next message keeps the buffer of the last.
+    write(&mut first, &[frame(&(unfinished() + "}")), vec![0x81]].concat()).await;
+    first.receive().await;
+    fills_up(&router).await;
+    drop(first);
+    empties(&router).await;
+}
+
+#[tokio::test]
+async fn half_a_message_counts_against_the_server_too() {
+    let router = builder(|bounds| (bounds.message_bytes, bounds.bytes) = (100_000, 130_000)).build().unwrap();
+    let server = support::serve(&router).await;
+    let first = half_a_frame(&server).await;
+    eventually(async || probe(&router, host(2)).await == 503).await;
+    assert_eq!(refusal(&half_a_frame(&server).await.receive().await), (503, "overloaded"));
+    drop(first);
+    empties(&router).await;
+}
+
+#[tokio::test]
+async fn half_a_webtransport_message() {
+    let router = router();
+    let host = support::webtransport::serve(&router).await;
+    let (mut first, mut second, whole) = (host.session().await, host.session().await, framed(0, unfinished() + "}"));
+    first.write(&whole[..whole.len() - 1]).await;
+    fills_up(&router).await;
+    second.write(&whole[..whole.len() - 1]).await;
+    assert_eq!(refusal(&second.receive().await), (429, "too_many_calls"));
+    assert_eq!(second.farewell().await, 1013);
+    first.write("}").await;
+    assert_eq!(first.receive().await["type"], "pong");
+    empties(&router).await;
+}
+
+#[tokio::test]
+async fn half_a_webrtc_message() {
+    let router = router();
+    support::webrtc::start(&router);
+    let begin = async || {
+        let peer = RawPeer::connect(&router).await;
+        for fragment in unfinished().as_bytes().chunks(10_000) {
+            peer.send(0, fragment).await;
+        }
+        peer
+    };
+    let first = begin().await;
+    fills_up(&router).await;
+    let second = begin().await;
+    assert_eq!(refusal(&second.recv().await.unwrap()), (429, "too_many_calls"));
+    assert_eq!(second.recv().await.unwrap()["error"]["details"]["closeCode"], 1013);
+    first.send(2, b"}").await;
+    assert_eq!(first.recv().await.unwrap()["type"], "pong");
+    empties(&router).await;
+    tokio::join!(first.close(), second.close());
+}
+
+async fn half_a_post(server: &Served, header: &str) -> Raw {
+    let (body, json) = (unfinished(), "content-type: application/json");
+    let length = body.len() + 1;
+    server
+        .raw(format!(
+            "POST /api HTTP/1.1\r\nhost: localhost\r\n{json}\r\n{header}content-length: {length}\r\n\r\n{body}"
+        ))
+        .await
+}
+
+#[tokio::test]
+async fn half_a_post_on_a_channel_or_on_none() {
+    let router = router();
+    let server = support::serve(&router).await;
+    let channels = [server.events("", &[]).await, server.events("", &[]).await];
+    let on_channels = channels.each_ref().map(|events| format!("x-wrpc-channel: {}\r\n", events.channel));
+    for ([one, other], status) in [(on_channels, "HTTP/1.1 202"), (Default::default(), "HTTP/1.1 200")] {
+        let mut first = half_a_post(&server, &one).await;
+        fills_up(&router).await;
+        assert!(half_a_post(&server, &other).await.response().await.starts_with("HTTP/1.1 429"));
+        first.write("}").await;
+        assert!(first.response().await.starts_with(status));
+        empties(&router).await;
+    }
+}
+
+async fn unread_answers_count_until_their_reader_goes(transport: Transport) {
+    let stage = stage(transport, tight).await;
+    let mut deaf = stage.raw(transport).await;
+    deaf.send(Value::from_iter((1..=96).map(|id| call(id, "faulty/fill", json!({"bytes": 256 << 10}))))).await;
+    fills_up(&stage.router).await;
+    drop(deaf);
+    empties(&stage.router).await;
+}
+
+/// One answer leaves the connection's queue at once, for the transport's own buffer.
+#[tokio::test]
+async fn one_large_answer_counts_until_it_is_read() {
+    let router = router();
+    let server = support::serve(&router).await;
+    let large = call(1, "faulty/fill", json!({"bytes": 12 << 20}));
+
+    let mut socket = server.ws().await;
+    socket.send(large.clone()).await;
+    fills_up(&router).await;
+    assert!(socket.receive().await["result"].is_string());
+    empties(&router).await;
+
+    let mut events = server.events("", &[]).await;
+    server.post_on(&events.channel, large).await;
+    fills_up(&router).await;
+    assert!(events.frame().await.1["result"].is_string());
+    empties(&router).await;
+
+    let mut socket = server.raw("GET /api/faulty/fill?bytes=12000000 HTTP/1.1\r\nhost: localhost\r\n\r\n").await;
+    fills_up(&router).await;
+    assert!(socket.response().await.starts_with("HTTP/1.1 200"));
+    empties(&router).await;
+}
+
+#[tokio::test]
+async fn what_a_broker_has_delivered_to_a_slowed_session_counts() {
+    let stage = stage(Transport::NatsSession, |bounds| {
+        tight(bounds);
+        bounds.wasted_per_second = 1;
+    })
+    .await;
+    let mut raw = stage.raw(Transport::NatsSession).await;
+    raw.ask(Value::from(vec![json!({"type": "ping"}); 11])).await;
+    raw.send(unfinished() + "}").await;
+    fills_up(&stage.router).await;
+    stage.router.clock().advance(2 * super::SECOND);
+    empties(&stage.router).await;
+}
