@@ -29,6 +29,7 @@ mod manual {
     }
 
     pages! {
+        bounds "docs/bounds.md"
         brokers "docs/brokers.md"
         browser_client "docs/browser-client.md"
         cluster "docs/cluster.md"
