@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 use wrpc::{Bounds, Caller, Clock, Router, transport::webrtc::Signaling};
 
-use super::{Transport, builder, stage};
+use super::{SECOND, Stage, Transport, builder, stage};
 use crate::{
     support::{
         self, LOCALHOST, Served, eventually,
@@ -15,7 +15,7 @@ use crate::{
     webrtc::raw::RawPeer,
 };
 
-super::on!(every connection: unread_answers_count_until_their_reader_goes);
+super::on!(every connection: unread_answers_count_until_their_reader_goes, a_reader_that_never_reads_is_closed);
 
 /// An address has room for one message of this size, and not for two.
 const SIZE: usize = 90_000;
@@ -159,12 +159,30 @@ async fn half_a_post_on_a_channel_or_on_none() {
     }
 }
 
-async fn unread_answers_count_until_their_reader_goes(transport: Transport) {
-    let stage = stage(transport, tight).await;
+async fn deaf_reader(stage: &Stage, transport: Transport) -> crate::transports::stage::Raw {
     let mut deaf = stage.raw(transport).await;
     deaf.send(Value::from_iter((1..=96).map(|id| call(id, "faulty/fill", json!({"bytes": 256 << 10}))))).await;
     fills_up(&stage.router).await;
-    drop(deaf);
+    deaf
+}
+
+async fn unread_answers_count_until_their_reader_goes(transport: Transport) {
+    let stage = stage(transport, tight).await;
+    drop(deaf_reader(&stage, transport).await);
+    empties(&stage.router).await;
+}
+
+async fn a_reader_that_never_reads_is_closed(transport: Transport) {
+    let stage = stage(transport, |bounds| {
+        tight(bounds);
+        bounds.unread_timeout = 10 * SECOND;
+    })
+    .await;
+    let _deaf = deaf_reader(&stage, transport).await;
+    stage.router.clock().advance(9 * SECOND);
+    assert_eq!(probe(&stage.router, Caller::from_address(LOCALHOST)).await, 429);
+    stage.router.clock().advance(SECOND);
+    eventually(async || stage.router.connections().is_empty()).await;
     empties(&stage.router).await;
 }
 
@@ -204,6 +222,6 @@ async fn what_a_broker_has_delivered_to_a_slowed_session_counts() {
     raw.ask(Value::from(vec![json!({"type": "ping"}); 11])).await;
     raw.send(unfinished() + "}").await;
     fills_up(&stage.router).await;
-    stage.router.clock().advance(2 * super::SECOND);
+    stage.router.clock().advance(2 * SECOND);
     empties(&stage.router).await;
 }

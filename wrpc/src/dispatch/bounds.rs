@@ -39,6 +39,8 @@ pub struct Bounds {
     pub bytes_per_connection: usize,
     /// Bytes of events that may wait for one connection to read them (8 MiB). More closes the connection.
     pub unread_bytes: usize,
+    /// How long a connection may take to read what waits for it at one moment (5 minutes). Longer closes it.
+    pub unread_timeout: Duration,
     /// Refused packets, pings and cancellations that one connection may send in a second (500), with ten seconds' worth
     /// at once. More are read at this rate, and after 30 seconds of that the connection is closed.
     pub wasted_per_second: u32,
@@ -61,6 +63,7 @@ impl Default for Bounds {
             bytes_per_address: 64 << 20,
             bytes_per_connection: 16 << 20,
             unread_bytes: 8 << 20,
+            unread_timeout: Duration::from_secs(300),
             wasted_per_second: 500,
             abandoned_timeout: Duration::from_secs(600),
         }

@@ -32,6 +32,7 @@ mod router;
 pub(crate) mod routes;
 mod running;
 mod signed_in;
+mod stall;
 mod system;
 mod turns;
 

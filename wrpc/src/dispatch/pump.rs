@@ -15,6 +15,7 @@ use super::{
     flood::Brake,
     load::Buffered,
     outbox::{COMFORTABLE, Closing, Taken},
+    stall::Stall,
 };
 use crate::{
     Error,
@@ -68,6 +69,7 @@ impl Link {
             unflushed: None,
             linger: None,
             brake: Brake::default(),
+            stall: Stall::default(),
             arriving: Buffered::new(connection),
             unwritten: Buffered::new(connection),
         };
@@ -95,6 +97,7 @@ struct Pump<'a, W> {
     /// Set once nothing more can be read.
     linger: Option<Pin<Box<Sleep>>>,
     brake: Brake<'a>,
+    stall: Stall<'a>,
     arriving: Buffered,
     unwritten: Buffered,
 }
@@ -119,6 +122,11 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Pump<'_,
             Poll::Ready(Err(_)) => return Poll::Ready(Close::Gone),
             written => written.is_pending(),
         };
+        if !blocked {
+            self.stall.note_progress();
+        } else if self.stall.poll_overdue(self.connection.router(), task).is_ready() {
+            return Poll::Ready(Close::SlowReader);
+        }
         // Answers are never dropped. While they are past a bound, it is new calls that are refused.
         let _ = self.unwritten.set(if blocked { outbox.answer_bytes() + self.unflushed.unwrap_or(0) } else { 0 });
         let (unsent, closing) = outbox.park(task.waker());
@@ -209,6 +217,7 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Pump<'_,
             if !outbox.written(&mut self.taken, std::mem::take(&mut refill)) {
                 break;
             }
+            self.stall.note_progress();
         }
         if self.unflushed.is_some() {
             ready!(wire.poll_flush(task))?;
