@@ -205,7 +205,7 @@ impl Puller {
                     self.asked = unused.map_or(0, |unused| self.asked.saturating_sub(unused));
                 }
                 Some(status) => {
-                    trouble = Some(format!("JetStream says {status} {}", message.description.unwrap_or_default()))
+                    trouble = Some(format!("JetStream says {status} {}", message.description.unwrap_or_default()));
                 }
             }
             arrival = self.arrivals.next().now_or_never().flatten();
