@@ -4,8 +4,9 @@ mod binder;
 mod fields;
 mod parts;
 mod text;
+mod whole;
 
-use std::marker::PhantomData;
+use std::{marker::PhantomData, sync::OnceLock};
 
 use serde::de::DeserializeSeed;
 use serde_json::Value;
@@ -23,19 +24,21 @@ pub(crate) struct Args {
     json: String,
     /// What a path, a query or a form adds.
     fields: Option<Box<Fields>>,
+    /// The text of a second attempt, with `21.0` as `21`. Decoded values may borrow from it.
+    retried: OnceLock<Option<Box<str>>>,
 }
 
 impl Args {
     /// Arguments as JSON text. Empty text stands for none.
     pub(crate) fn json(text: impl Into<String>) -> Self {
-        Self { json: text.into(), fields: None }
+        Self { json: text.into(), fields: None, retried: OnceLock::new() }
     }
 
     /// The arguments of a REST call: its fields, and its JSON body if it has one.
     #[inline]
     pub(crate) fn bound(fields: Fields, body: &str) -> Self {
         let json = if matches!(body.trim_ascii(), "" | "null") { "" } else { body };
-        Self { json: json.into(), fields: (!fields.is_empty()).then(|| Box::new(fields)) }
+        Self { json: json.into(), fields: (!fields.is_empty()).then(|| Box::new(fields)), retried: OnceLock::new() }
     }
 
     /// The arguments of a packet for this member.
@@ -53,6 +56,19 @@ impl Args {
     #[inline]
     pub(super) fn decode<'a, S: DeserializeSeed<'a> + Copy>(&'a self, seed: S) -> Result<S::Value> {
         let text = if self.json.is_empty() { "{}" } else { &self.json };
+        self.decode_text(text, seed).or_else(|error| match self.second_attempt() {
+            Some(text) => self.decode_text(text, seed),
+            None => Err(error),
+        })
+    }
+
+    #[cold]
+    fn second_attempt(&self) -> Option<&str> {
+        self.retried.get_or_init(|| whole::without_zero_fractions(&self.json).map(Into::into)).as_deref()
+    }
+
+    #[inline]
+    fn decode_text<'a, S: DeserializeSeed<'a> + Copy>(&'a self, text: &'a str, seed: S) -> Result<S::Value> {
         if let Some(fields) = &self.fields {
             let mut track = Track::new();
             let decoded = seed.deserialize(serde_path_to_error::Deserializer::new(Binder { fields, text }, &mut track));

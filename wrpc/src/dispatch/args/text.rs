@@ -145,7 +145,7 @@ impl<'de, E: de::Error> Deserializer<'de> for Text<'de, E> {
 
     fn deserialize_enum<V: Visitor<'de>>(self, name: &'static str, variants: Names, visitor: V) -> Result<V::Value, E> {
         match self.only()? {
-            text if text.starts_with('{') => self.json(|json| json.deserialize_enum(name, variants, visitor)),
+            text if text.starts_with(['{', '"']) => self.json(|json| json.deserialize_enum(name, variants, visitor)),
             text => visitor.visit_enum(value::BorrowedStrDeserializer::new(text)),
         }
     }
