@@ -7,7 +7,7 @@ const LIMIT: rpc::limit::Policy = rpc::policy!(name = "shared", limit = 5, windo
 
 struct Auth;
 
-#[rpc::unit(client, crate = rpc, emits(signed_in = String))]
+#[rpc::unit(client, schema, crate = rpc, emits(signed_in = String))]
 impl Auth {
     #[rpc::procedure(rate_limit(policy = LIMIT))]
     fn login(&self, #[garde(email)] _user: &str, #[serde(default)] _remember: bool) {}

@@ -44,6 +44,7 @@ mod manual {
         readme "README.md"
         realtime "docs/realtime.md"
         rust_client "docs/rust-client.md"
+        schemas "docs/schemas.md"
         sessions "docs/sessions.md"
         testing "docs/testing.md"
         sse "docs/sse.md"

@@ -10,6 +10,7 @@ mod limits;
 mod pipeline;
 mod queue;
 mod realtime;
+mod schema;
 mod server;
 mod sse;
 mod stores;

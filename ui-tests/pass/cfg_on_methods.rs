@@ -1,6 +1,6 @@
 struct Files;
 
-#[wrpc::unit(client)]
+#[wrpc::unit(client, schema)]
 impl Files {
     #[cfg(not(test))]
     #[procedure(http = "GET /files", rate_limit(limit = MISSING, window = "1s"))]

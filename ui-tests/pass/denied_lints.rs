@@ -10,7 +10,7 @@ const MOST: u32 = 5;
 
 struct Strict(u8);
 
-#[wrpc::unit(client, meta(most = MOST))]
+#[wrpc::unit(client, schema, meta(most = MOST))]
 impl Strict {
     #[procedure(rate_limit(limit = MOST, window = "1s", key = arg(name), cost = |items| items.len()))]
     async fn call(&self, cx: &Context, #[garde(pattern("^[a-z]+$"))] name: &str, items: &[u8]) -> Result<usize> {

@@ -5,7 +5,7 @@ macro_rules! counter {
         $unit:ty, $name:literal, $limit:expr, $key:expr, $extra:item
         #[$attribute:meta] fn $method:ident($cx:ident: $context:ty, $param:ident: $type:ty) -> $output:ty $body:block
     ) => {
-        #[wrpc::unit(client, name = $name, rate_limit(limit = $limit, window = "1s", key = $key))]
+        #[wrpc::unit(client, schema, name = $name, rate_limit(limit = $limit, window = "1s", key = $key))]
         impl $unit {
             #[$attribute]
             fn $method(&self, $cx: $context, #[garde(ascii)] $param: $type) -> $output $body

@@ -7,7 +7,7 @@ const SHARED: ::wrpc::limit::Policy = ::wrpc::policy!(name = "shared", limit = M
 
 struct Bare;
 
-#[::wrpc::unit(client, emits(done(lossy) = u8), meta(most = MOST), hooks(on_response = |_: &::wrpc::Context| ()))]
+#[::wrpc::unit(client, schema, emits(done(lossy) = u8), meta(most = MOST), hooks(on_response = |_: &::wrpc::Context| ()))]
 impl Bare {
     #[doc = ::core::concat!("A", "B")]
     #[procedure(access = "public", rate_limit(policy = SHARED), queue(concurrency = MOST as usize, timeout = "1s"))]

@@ -1,7 +1,7 @@
 #[expect(non_camel_case_types)]
 struct r#mod;
 
-#[wrpc::unit(client, emits(r#loop = u8), meta(r#type = "keyword"))]
+#[wrpc::unit(client, schema, emits(r#loop = u8), meta(r#type = "keyword"))]
 impl r#mod {
     #[procedure(http = "GET /match/{type}", rate_limit(limit = 1, window = "1s", key = arg(r#type)))]
     fn r#match(&self, r#type: u8, #[garde(matches(r#type))] r#in: u8) -> bool {

@@ -21,7 +21,7 @@ impl<T> Meddling for T {}
 
 struct Crowded;
 
-#[wrpc::unit(client)]
+#[wrpc::unit(client, schema)]
 impl Crowded {
     #[procedure]
     fn dispatch(&self, unit: u8, call: u8, value: (u8,), #[garde(range(min = 1))] report: u8) -> wrpc::Result<u8> {

@@ -18,6 +18,8 @@ pub(crate) struct Unit {
     /// The name of its typed client, if it has one.
     pub(crate) client: Option<Ident>,
     pub(crate) emits: Vec<Emitted>,
+    /// The option `schema`.
+    pub(crate) schema: Option<Span>,
     pub(crate) members: Vec<Member>,
 }
 
@@ -84,6 +86,8 @@ pub(crate) struct Member {
     /// The method's `#[cfg]` attributes, which all that is generated for it repeats.
     pub(crate) cfgs: TokenStream,
     pub(crate) deprecated: bool,
+    /// Whether its unit's schema, if there is one, describes it.
+    pub(crate) in_schema: bool,
     /// The spans of the method's first attribute and of its body.
     pub(crate) extent: (Span, Span),
     pub(crate) common: Common,
@@ -136,6 +140,10 @@ pub(crate) struct Param {
     pub(crate) rules: Vec<Rule>,
     /// Whether the rules of the type itself apply, if it has any.
     pub(crate) dive: bool,
+    /// `#[schemars(with = "..")]`.
+    pub(crate) stand_in: Option<Type>,
+    /// `#[schemars(description = "..")]`.
+    pub(crate) description: Option<syn::LitStr>,
 }
 
 /// Where in the argument object a parameter is found.

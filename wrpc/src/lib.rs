@@ -49,6 +49,8 @@ mod protocol;
 mod redis;
 mod replay;
 mod rooms;
+#[cfg(feature = "schema")]
+pub mod schema;
 #[cfg(feature = "http")]
 mod server;
 pub mod session;

@@ -39,6 +39,7 @@
 /// | `emits(..)` | The events that the unit sends; see below. |
 /// | `client` | Generates a typed [`Client`](crate::Client), named like `AuthClient` unless given as `client = Name`. |
 /// | `three_part_args` | Packets for a member with a route carry `{params, query, body}`, as the JavaScript client sends them. |
+/// | `schema` | Lets `wrpc::schema::Api` write TypeScript types and OpenAPI for the unit. Needs the feature `schema`. |
 /// | `crate = path` | Where wrpc is, if it is not `::wrpc`. |
 ///
 /// # Emitted events
@@ -97,6 +98,7 @@ pub use wrpc_macros::unit;
 /// | `abort_on_cancel` | Drops the handler when its caller cancels or disconnects. By default it runs to its end. |
 /// | `client(returns = Type)`, `client(skip)` | Names the type that the unit's typed client decodes, or leaves the member out of it. |
 /// | `hooks(pre_handler = check)` | [`Hooks`](crate::Hooks) for this member. |
+/// | `schema(skip)` | Leaves the member out of its unit's schema. |
 /// | `meta(tier = "gold")` | Constants for hooks, through [`Descriptor::meta`](crate::descriptor::Descriptor::meta). Introspection shows them. |
 pub use wrpc_macros::procedure;
 

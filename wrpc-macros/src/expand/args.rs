@@ -60,7 +60,7 @@ fn field(param: &Param, owned: bool) -> TokenStream {
     code_at!(param.written.span() => __wrpc::param::<#ty>().wrpc_field(#name))
 }
 
-fn decoded_type(param: &Param, owned: bool) -> TokenStream {
+pub(super) fn decoded_type(param: &Param, owned: bool) -> TokenStream {
     let span = param.written.span();
     let held = match &param.passing.holder {
         Holder::Owned(ty) | Holder::Lent(ty) => ty.clone(),

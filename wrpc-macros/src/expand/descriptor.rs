@@ -68,7 +68,7 @@ fn location(span: Span) -> String {
 }
 
 /// A doc comment as its reader sees it, without the space after each `///`.
-fn doc(lines: &[Expr]) -> Option<TokenStream> {
+pub(super) fn doc(lines: &[Expr]) -> Option<TokenStream> {
     let literal = |line: &Expr| match bare_expr(line) {
         Expr::Lit(syn::ExprLit { lit: Lit::Str(line), .. }) => {
             let line = line.value();

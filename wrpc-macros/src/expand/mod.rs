@@ -20,6 +20,7 @@ mod client;
 mod descriptor;
 mod handler;
 mod policy;
+mod schema;
 mod validation;
 
 use std::time::Duration;
@@ -41,6 +42,7 @@ pub(crate) fn unit(unit: &Unit) -> TokenStream {
     });
     let events = events(unit);
     let client = client::client(unit);
+    let schema = schema::schema(unit);
     let assertions = assertions::unit(unit);
 
     let generics = shareable(&unit.generics);
@@ -68,6 +70,7 @@ pub(crate) fn unit(unit: &Unit) -> TokenStream {
             }
 
             #events
+            #schema
             #assertions
         };
 

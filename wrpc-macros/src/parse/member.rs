@@ -9,7 +9,7 @@ use super::{
     client, common, consumer,
     names::{self, Case},
     options::{Entry, Options, Usage, name_of, spanned},
-    route,
+    route, schema,
     signature::{self, HELPERS},
 };
 use crate::{
@@ -27,6 +27,7 @@ const OPTIONS: &[(Usage, &[Kind])] = &[
     ("queue(concurrency = 4)", &[Kind::Procedure, Kind::Event]),
     ("blocking", &[Kind::Procedure, Kind::Event, Kind::Consumer]),
     ("abort_on_cancel", &[Kind::Procedure]),
+    ("schema(skip)", schema::KINDS),
     ("max_open = 3", &[Kind::Subscription]),
     (consumer::QUEUE, &[Kind::Consumer]),
     ("concurrency = 16", &[Kind::Consumer]),
@@ -112,6 +113,7 @@ fn read(kind: Kind, options: TokenStream, method: &Method, case: Case, errors: &
         _ => (options.take("queue", errors).and_then(|entry| queue(&entry, errors)), None),
     };
     let max_open = options.read("max_open", errors, Entry::positive_number);
+    let in_schema = schema::includes(kind, &mut options, errors);
     let mut blocking = options.read("blocking", errors, |entry| entry.flag().map(|()| entry.span()));
     let abort_on_cancel = options.read("abort_on_cancel", errors, |entry| entry.flag().map(|()| entry.span()));
     let client = client::returns(&mut options, kind, &method.signature, errors);
@@ -132,6 +134,7 @@ fn read(kind: Kind, options: TokenStream, method: &Method, case: Case, errors: &
         doc: common::doc(&method.attrs),
         cfgs: quote!(#(#cfgs)*),
         deprecated: method.attrs.iter().any(|attr| attr.path().is_ident("deprecated")),
+        in_schema,
         extent: (method.attrs.first().map_or(ident.span(), |attr| attr.pound_token.span), method.body.span()),
         common,
         route,

@@ -11,6 +11,7 @@ mod names;
 mod options;
 mod route;
 mod rules;
+mod schema;
 mod signature;
 
 use heck::ToSnakeCase;
@@ -33,6 +34,7 @@ const OPTIONS: &[Usage] = &[
     "emits(message = Message)",
     "client = AuthClient",
     "three_part_args",
+    "schema",
     "crate = my_wrpc",
 ];
 
@@ -52,6 +54,7 @@ pub(crate) fn unit(options: TokenStream, item: TokenStream, errors: &mut Errors)
     let three_part_args = options.flag("three_part_args", errors);
     let client = client::name(&mut options, &block.ty, errors);
     let emits = options.take_all("emits").iter().flat_map(|entry| emits::emits(entry, case, errors)).collect();
+    let schema = options.read("schema", errors, |entry| entry.flag().map(|()| entry.span()));
     let common = common::common(&mut options, None, errors);
     let members = block.methods().filter_map(|method| member::member(method, case, errors)).collect();
 
@@ -65,6 +68,7 @@ pub(crate) fn unit(options: TokenStream, item: TokenStream, errors: &mut Errors)
         three_part_args,
         client,
         emits,
+        schema,
         members,
     };
     client::check(&mut unit, errors);

@@ -7,7 +7,7 @@ use syn::{
     punctuated::Punctuated, spanned::Spanned,
 };
 
-use super::{names::Case, options::text_of, rules};
+use super::{names::Case, options::text_of, rules, schema};
 use crate::{
     errors::Errors,
     model::{Holder, Kind, Param, Passing, Place, RuleKind, Signature},
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// The attributes of a parameter that only this macro understands.
-pub(super) const HELPERS: [&str; 3] = ["args", "serde", "garde"];
+pub(super) const HELPERS: [&str; 4] = ["args", "serde", "garde", "schemars"];
 
 /// Reads a signature, or reports why the method cannot be called.
 pub(super) fn signature(kind: Kind, method: &syn::Signature, case: Case, errors: &mut Errors) -> Option<Signature> {
@@ -110,6 +110,8 @@ fn param(input: &PatType, case: Case, errors: &mut Errors) -> syn::Result<Param>
         serde: Vec::new(),
         rules: Vec::new(),
         dive: true,
+        stand_in: None,
+        description: None,
     };
     for attr in &input.attrs {
         match attr.path().get_ident().map(Ident::to_string).as_deref() {
@@ -118,6 +120,7 @@ fn param(input: &PatType, case: Case, errors: &mut Errors) -> syn::Result<Param>
                 errors.on(attr, "an `#[args]` parameter is decoded as its type says; put `#[serde(..)]` on the type");
             }
             Some("serde") => serde(attr, &mut param)?,
+            Some("schemars") => schema::param(attr, &mut param, errors)?,
             Some("garde") => {
                 let (rules, skip) = rules::rules(attr.meta.require_list()?.tokens.clone(), errors);
                 param.dive &= !skip && !rules.iter().any(|rule| matches!(rule.kind, RuleKind::Dive(_)));

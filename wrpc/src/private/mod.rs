@@ -4,6 +4,8 @@ mod args;
 pub mod client;
 mod meta;
 mod outcome;
+#[cfg(feature = "schema")]
+pub mod schema;
 mod validation;
 
 pub use std::{boxed::Box, string::String, sync::Arc, time::Duration, vec::Vec};
@@ -19,13 +21,13 @@ pub use self::{
     outcome::{Empty, given, returned, send, stream},
     validation::{HasRules, Inspect, note, validate},
 };
-use crate::{Context, Result};
 pub use crate::{
-    Event, Hooks, Unit,
+    __with_schema as with_schema, Event, Hooks, Unit,
     descriptor::{Access, Consumer, Descriptor, Kind, Meta, Route, UnitDescriptor},
     dispatch::{Admitted, Call, Feed, Output, QueueLimits, limits::ArgValues},
     limit,
 };
+use crate::{Context, Result};
 
 /// One call, from its raw arguments to its encoded answer.
 pub type Handling<'a> = BoxFuture<'a, Result<Output>>;
@@ -44,4 +46,22 @@ pub fn admit(call: Call<'_>, values: ArgValues) -> impl Future<Output = Result<A
 #[inline]
 pub fn apply<'a, T>(cx: &'a Context, function: impl FnOnce(&'a Context) -> T) -> T {
     function(cx)
+}
+
+/// Keeps the code of `#[unit(schema)]`.
+#[cfg(feature = "schema")]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __with_schema {
+    ($($code:tt)*) => { $($code)* };
+}
+
+/// Replaces the code of `#[unit(schema)]`, and the many errors that it would give, by one.
+#[cfg(not(feature = "schema"))]
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __with_schema {
+    ($($code:tt)*) => {
+        ::core::compile_error!("`#[unit(schema)]` needs a feature: run `cargo add wrpc --features schema`");
+    };
 }

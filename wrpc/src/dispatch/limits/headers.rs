@@ -71,6 +71,19 @@ impl Headers {
         Self { refused: switches(headers), ..self }
     }
 
+    /// The headers that a refusal, or a call that was allowed, may carry.
+    #[cfg(feature = "schema")]
+    pub(crate) fn sent(self, refused: bool) -> impl Iterator<Item = (&'static str, Header)> {
+        let names: &[HeaderName] = match self.style {
+            HeaderStyle::XRateLimit => &X_RATELIMIT,
+            HeaderStyle::Draft => &DRAFT,
+            HeaderStyle::Ietf => &IETF,
+        };
+        let on = if refused { self.refused } else { self.allowed };
+        let of_style = names.iter().map(HeaderName::as_str).zip([Header::Limit, Header::Remaining, Header::Reset]);
+        of_style.chain(refused.then_some(("retry-after", Header::RetryAfter))).filter(move |(_, it)| on[*it as usize])
+    }
+
     pub(super) fn write(&self, report: &Report, headers: &mut HeaderMap) {
         let mut readings = report.0.lock();
         readings.sort_by_key(|reading| Reverse(reading.tightness()));
@@ -117,6 +130,8 @@ static DRAFT: [HeaderName; 3] = [
     HeaderName::from_static("ratelimit-reset"),
 ];
 
+static IETF: [HeaderName; 2] = [HeaderName::from_static("ratelimit-policy"), HeaderName::from_static("ratelimit")];
+
 fn write_tightest(reading: &Reading, names: &[HeaderName; 3], on: Switches, headers: &mut HeaderMap) {
     // Behind a layer, a limit further in may have written these already. It stays unless it has more left.
     if !reading.refused && names.iter().any(|name| headers.contains_key(name)) {
@@ -132,16 +147,16 @@ fn write_tightest(reading: &Reading, names: &[HeaderName; 3], on: Switches, head
 }
 
 fn write_lists(readings: &[Reading], on: Switches, headers: &mut HeaderMap) {
-    let mut append = |name, parameters: &dyn Fn(&Reading) -> String| {
+    let mut append = |header: Header, parameters: &dyn Fn(&Reading) -> String| {
         let item = |reading: &Reading| quoted(&reading.family.name) + &parameters(reading);
         let list = readings.iter().map(item).collect::<Vec<_>>().join(", ");
-        headers.append(HeaderName::from_static(name), HeaderValue::try_from(list).expect("lists are printable ASCII"));
+        headers.append(IETF[header as usize].clone(), HeaderValue::try_from(list).expect("lists are printable ASCII"));
     };
     if on[Header::Limit as usize] {
-        append("ratelimit-policy", &|reading| format!(";q={};w={}", reading.limit, reading.window));
+        append(Header::Limit, &|reading| format!(";q={};w={}", reading.limit, reading.window));
     }
     if on[Header::Remaining as usize] {
-        append("ratelimit", &|reading| match on[Header::Reset as usize] {
+        append(Header::Remaining, &|reading| match on[Header::Reset as usize] {
             true => format!(";r={};t={}", reading.remaining, reading.reset),
             false => format!(";r={}", reading.remaining),
         });

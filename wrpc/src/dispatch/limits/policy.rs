@@ -291,6 +291,11 @@ impl Policy {
         false
     }
 
+    #[cfg(feature = "schema")]
+    pub(crate) const fn is_shadow(&self) -> bool {
+        self.shadow
+    }
+
     pub(super) fn counts_by_connection(&self) -> bool {
         self.keys().iter().any(|key| matches!(key, KeyBy::Connection))
     }

@@ -1,0 +1,148 @@
+//! Describes a unit's members and events by their types.
+
+use proc_macro2::{Span, TokenStream};
+use quote::ToTokens;
+use syn::{Expr, ExprLit, ExprPath, Lit, spanned::Spanned};
+
+use super::{args, descriptor, optional, shareable};
+use crate::{
+    model::{Bounds, Emitted, Kind, Member, Param, Place, Rule, RuleKind, Signature, Unit},
+    tokens::bare_expr,
+};
+
+pub(super) fn schema(unit: &Unit) -> Option<TokenStream> {
+    let span = unit.schema?;
+    let members = unit.members.iter().filter(|it| it.in_schema).filter_map(|it| member(unit, it));
+    let events = unit.emits.iter().map(|event| emitted(unit, event));
+    let (ty, generics) = (&unit.ty, shareable(&unit.generics));
+    let (params, _, bounds) = generics.split_for_impl();
+    let described = code! {
+        #[automatically_derived]
+        impl #params __wrpc::schema::Describe for #ty #bounds {
+            fn describe(__declared: &mut __wrpc::schema::Declared) {
+                #(#members)*
+                #(#events)*
+            }
+        }
+    };
+    // Only wrpc knows whether its feature is on.
+    Some(code_at!(span => __wrpc::with_schema! { #described }))
+}
+
+fn member(unit: &Unit, member: &Member) -> Option<TokenStream> {
+    let signature = member.signature.as_ref()?;
+    let span = signature.output.span();
+    let value = match member.kind {
+        Kind::Subscription => code_at!(span => .wrpc_success().item().wrpc_success().wrpc_untracked()),
+        _ => code_at!(span => .wrpc_success()),
+    };
+    let (method, count) = (&member.method, signature.params.len() + usize::from(signature.context.is_some()));
+    let inputs = (0..=count).map(|_| code!(__wrpc::schema::absent()));
+    let awaited = signature.is_async.then(|| code_at!(span => .awaited()));
+    let value =
+        code_at!(span => __wrpc::schema::returned(|| Self::#method(#(#inputs),*)) #awaited #value.wrpc_source());
+
+    let (name, arguments) = (format!("{}/{}", unit.key, member.name.value), arguments(signature));
+    let (cfgs, deprecated) = (&member.cfgs, member.deprecated);
+    let allowed = deprecated.then(|| code!(#[allow(deprecated)]));
+    Some(code!(#cfgs #allowed __declared.member(#name, #deprecated, |__generator| #arguments, #value);))
+}
+
+fn emitted(unit: &Unit, event: &Emitted) -> TokenStream {
+    let (name, data) = (format!("{}/{}", unit.key, event.name), source(&event.data));
+    let answer = optional(event.answer.as_ref().map(source), Span::call_site());
+    let docs = event.docs.iter().filter(|attr| attr.path().is_ident("doc"));
+    let lines: Vec<_> = docs.filter_map(|attr| Some(attr.meta.require_name_value().ok()?.value.clone())).collect();
+    let doc = descriptor::doc(&lines);
+    code!(__declared.emitted(#name, #data, #answer) #doc;)
+}
+
+fn source(ty: &impl ToTokens) -> TokenStream {
+    code_at!(ty.span() => __wrpc::schema::source::<#ty>())
+}
+
+fn arguments(signature: &Signature) -> TokenStream {
+    let sent = signature.params.iter().filter(|it| option(it, "skip").or(option(it, "skip_deserializing")).is_none());
+    sent.fold(code!(__wrpc::schema::Arguments::none()), |earlier, param| {
+        let (span, decoded, function) = (param.written.span(), args::decoded_type(param, true), function(param));
+        // What a function of the user's reads is not known, and rules are about what it makes.
+        let (on_wire, rules) = match (&param.stand_in, &function) {
+            (Some(stand_in), None) => (stand_in.to_token_stream(), &param.rules[..]),
+            (Some(stand_in), Some(_)) => (stand_in.to_token_stream(), &[][..]),
+            (None, Some(_)) => (code!(__wrpc::schema::Value), &[][..]),
+            (None, None) => (decoded.clone(), &param.rules[..]),
+        };
+        let rules = rule_list(rules, signature);
+        let rules = code!({ let __type = __wrpc::schema::Of::<#decoded>::new(); #rules });
+        let may_be_absent = option(param, "default").map(|_| true).or(function.as_ref().map(|_| false));
+        let function = function.unwrap_or_else(|| code_at!(span => __wrpc::serde::Deserialize::deserialize));
+        let read = code_at!(span => |__spy| ::core::result::Result::<#decoded, _>::err(#function(__spy)));
+        let source = source(&on_wire);
+        match param.place {
+            Place::Whole => code!(__wrpc::schema::Arguments::whole(__generator, #source, #read, #rules)),
+            Place::Flattened => code_at!(span => #earlier.flattened::<#on_wire>(__generator)),
+            Place::Field => {
+                let (name, optional, description) =
+                    (&param.name, optional(may_be_absent, span), optional(param.description.as_ref(), span));
+                code!(#earlier.named(__generator, __wrpc::schema::Parameter {
+                    name: #name, source: #source, read: #read, optional: #optional, description: #description,
+                    rules: #rules,
+                }))
+            }
+        }
+    })
+}
+
+fn option<'a>(param: &'a Param, name: &str) -> Option<&'a syn::Meta> {
+    param.serde.iter().find(|option| option.path().is_ident(name))
+}
+
+/// The function that `#[serde(with)]` or `#[serde(deserialize_with)]` names.
+fn function(param: &Param) -> Option<TokenStream> {
+    let path = |name| match bare_expr(&option(param, name)?.require_name_value().ok()?.value) {
+        Expr::Lit(ExprLit { lit: Lit::Str(path), .. }) => path.parse::<ExprPath>().ok(),
+        _ => None,
+    };
+    path("deserialize_with").map(|path| code!(#path)).or_else(|| path("with").map(|path| code!(#path::deserialize)))
+}
+
+/// The rules for a value whose type is in `__type`.
+fn rule_list(rules: &[Rule], signature: &Signature) -> TokenStream {
+    let rules = rules.iter().filter_map(|it| rule(it, signature));
+    code!(__wrpc::schema::rules([#(#rules),*]))
+}
+
+fn rule(rule: &Rule, signature: &Signature) -> Option<TokenStream> {
+    let span = rule.span;
+    let bounds = |Bounds { min, max }: &Bounds| [min, max].map(|bound| optional(bound.as_ref(), span));
+    let variant = match &rule.kind {
+        RuleKind::Plain(name) if name == "required" => code!(Required),
+        RuleKind::Plain(name) => code!(Plain(::core::stringify!(#name))),
+        RuleKind::Ip("V4") => code!(Plain("ipv4")),
+        RuleKind::Ip("V6") => code!(Plain("ipv6")),
+        RuleKind::Ip(_) => code!(Plain("ip")),
+        RuleKind::Length { mode, bounds: of_length } => {
+            let [min, max] = bounds(of_length);
+            code!(Length(::core::stringify!(#mode), #min, #max))
+        }
+        RuleKind::Text(name, text) => code!(Text(::core::stringify!(#name), __wrpc::schema::text(&#text))),
+        RuleKind::Regex(regex) => code!(Pattern(__wrpc::schema::text(#regex))),
+        RuleKind::Matcher(matcher) => {
+            code!(Pattern(__wrpc::schema::text(__wrpc::garde::rules::AsStr::as_str(&#matcher))))
+        }
+        RuleKind::Matches(other) => {
+            let name = &signature.params[signature.position_of(other)?].name;
+            code!(Matches(#name))
+        }
+        RuleKind::Range(of_range) => {
+            let [min, max] = bounds(of_range);
+            return Some(code!(__type.range(#min, #max)));
+        }
+        RuleKind::Inner(inner) => {
+            let inner = rule_list(inner, signature);
+            return Some(code!(__type.inner(|__type| #inner)));
+        }
+        RuleKind::Custom(_) | RuleKind::Dive(_) | RuleKind::If(..) => return None,
+    };
+    Some(code!(__wrpc::schema::Rule::#variant))
+}

@@ -1,0 +1,169 @@
+//! Where a route's arguments go: in the path, the query or the body.
+//!
+//! The server takes any argument from any of the three. The document names one place for each: the path if the route
+//! says so, the query for a verb that has no body, and otherwise the body.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    described,
+    fields::{self, Field},
+    parameter_in,
+};
+use crate::{
+    descriptor::Route,
+    schema::{arguments::Arguments, catalog::Catalog, json, spelling::Spelling},
+};
+
+const JSON: &str = "application/json";
+
+pub(super) struct Request {
+    pub(super) parameters: Vec<Value>,
+    pub(super) body: Option<Value>,
+    /// Names the arguments that this route cannot carry.
+    pub(super) remark: Option<String>,
+}
+
+/// An argument as it is written in a path, a query or a form.
+struct Text {
+    schema: Value,
+    is_json: bool,
+}
+
+impl Request {
+    /// `template` is the route's path, with the names that the document gives its parameters.
+    pub(super) fn new(catalog: &Catalog, arguments: &Arguments, route: Route, template: &str) -> Self {
+        let mut rest = fields::expanded(catalog, &arguments.schema);
+        let mut fields = fields::of(&rest);
+        let text = |name: &str, field: &Field| Text::new(catalog, &field.schema, &arguments.spelling(name));
+
+        let mut parameters = Vec::new();
+        let [own, shown] = [route.path, template].map(|path| path.split('/').filter_map(parameter_in));
+        for (written, shown) in own.zip(shown) {
+            let name = written.trim_start_matches('*');
+            let text = fields.remove(name).and_then(|field| text(name, &field));
+            parameters.push(in_path(shown.trim_start_matches('*'), text, written != name));
+            fields::remove(&mut rest, name);
+        }
+
+        let texts: BTreeMap<_, _> =
+            fields.iter().filter_map(|(name, it)| Some((name.as_str(), text(name, it)?.given(it.required)))).collect();
+        let left_out: Vec<_> = fields.keys().filter(|name| !texts.contains_key(name.as_str())).collect();
+        let other_keys = json::other_keys(&rest).and_then(|it| Text::new(catalog, it, &arguments.spelling("")));
+        let is_plain = fields::is_plain_object(&rest);
+
+        if matches!(route.verb, "GET" | "HEAD") || route.verb == "DELETE" && is_plain && left_out.is_empty() {
+            parameters
+                .extend(texts.into_iter().map(|(name, text)| text.parameter(name, "query", fields[name].required)));
+            parameters.extend(other_keys.map(|text| {
+                let schema = json!({ "type": "object", "additionalProperties": text.as_item() });
+                json!({ "name": "*", "in": "query", "description": "Any other names.", "explode": true, "schema": schema })
+            }));
+            let names: Vec<_> = left_out.iter().map(|name| format!("`{name}`")).collect();
+            let remark = (!names.is_empty()).then(|| format!("A query cannot carry {}.", names.join(", ")));
+            return Self { parameters, body: None, remark };
+        }
+        if is_plain && fields.is_empty() && json::other_keys(&rest).is_none() && rest.get("patternProperties").is_none()
+        {
+            return Self { parameters, body: None, remark: None };
+        }
+
+        let required: Vec<_> = fields.iter().filter(|(_, field)| field.required).map(|(name, _)| name).collect();
+        let whole = if parameters.is_empty() { &arguments.schema } else { &rest };
+        let mut content = json!({ JSON: { "schema": whole } });
+        // The binder reads JSON in a form's field, but many OpenAPI tools spread an object over fields of its own.
+        let in_form: Map<_, _> =
+            texts.into_iter().filter(|(_, it)| !it.holds_json()).map(|(name, it)| (name.into(), it.schema)).collect();
+        if is_plain && !in_form.is_empty() && required.iter().all(|name| in_form.contains_key(*name)) {
+            content["application/x-www-form-urlencoded"] =
+                json!({ "schema": form(in_form, &required, &rest, other_keys) });
+        }
+        let body = json!({ "required": !is_plain || !required.is_empty(), "content": content });
+        Self { parameters, body: Some(body), remark: None }
+    }
+}
+
+fn in_path(name: &str, text: Option<Text>, is_rest: bool) -> Value {
+    let mut text = text.unwrap_or_else(|| Text { schema: json!({ "type": "string" }), is_json: false });
+    if text.schema["type"] == "string" && text.schema["minLength"].as_u64().is_none_or(|least| least == 0) {
+        text.schema["minLength"] = 1.into();
+    }
+    if is_rest {
+        json::remark(&mut text.schema, "The rest of the path, which may have slashes.");
+    }
+    text.parameter(name, "path", true)
+}
+
+fn form(properties: Map<String, Value>, required: &[&String], object: &Value, other_keys: Option<Text>) -> Value {
+    let mut form = json!({ "type": "object", "properties": properties });
+    if !required.is_empty() {
+        form["required"] = json!(required);
+    }
+    if let Some(text) = other_keys {
+        form["additionalProperties"] = text.as_item();
+    } else if object["additionalProperties"] == false || json::other_keys(object).is_some() {
+        form["additionalProperties"] = false.into();
+    }
+    form
+}
+
+impl Text {
+    /// `None` if no text gives a value of this type.
+    fn new(catalog: &Catalog, schema: &Value, spelling: &Spelling) -> Option<Self> {
+        // Text has no null: an argument is left out instead.
+        let schema = json::without_null(schema.clone());
+        let mut expanded = fields::expanded(catalog, &schema);
+        let (schema, is_json) = match spelling {
+            Spelling::Plain => (schema, false),
+            Spelling::Json => (schema, true),
+            Spelling::Variant => (schema, !fields::is_string(&expanded)),
+            Spelling::Untyped if fields::is_string(&expanded) => (schema, false),
+            Spelling::Untyped => (fields::strings(&expanded)?, false),
+            Spelling::List(item) if matches!(**item, Spelling::List(_)) => return None,
+            Spelling::List(item) => {
+                if let Some(items) = expanded.get_mut("items") {
+                    *items = Self::new(catalog, items, item)?.as_item();
+                }
+                let is_structure =
+                    |it| json::types(&fields::expanded(catalog, it)).any(|it| it == "object" || it == "array");
+                if json::list(&expanded, "prefixItems").iter().any(is_structure) {
+                    return None;
+                }
+                (expanded, false)
+            }
+        };
+        Some(Self { schema, is_json })
+    }
+
+    /// An empty list is written by leaving its name out, so a list that must be given cannot be empty.
+    fn given(mut self, required: bool) -> Self {
+        if required && self.schema["type"] == "array" && self.schema["minItems"].as_u64().is_none_or(|it| it == 0) {
+            self.schema["minItems"] = 1.into();
+        }
+        self
+    }
+
+    fn holds_json(&self) -> bool {
+        self.is_json || self.schema["items"].get("contentSchema").is_some()
+    }
+
+    /// Its schema where OpenAPI has no other way to say that it is JSON.
+    fn as_item(&self) -> Value {
+        match self.is_json {
+            true => json!({ "type": "string", "contentMediaType": JSON, "contentSchema": self.schema }),
+            false => self.schema.clone(),
+        }
+    }
+
+    fn parameter(mut self, name: &str, place: &str, required: bool) -> Value {
+        let description = json::keywords(&mut self.schema).remove("description").unwrap_or_default();
+        let mut parameter = json!({ "name": name, "in": place, "required": required });
+        match self.is_json {
+            true => parameter["content"] = json!({ JSON: { "schema": self.schema } }),
+            false => parameter["schema"] = self.schema,
+        }
+        described(parameter, description.as_str().unwrap_or_default())
+    }
+}
