@@ -1,0 +1,71 @@
+"""The results as a Markdown table and as a chart."""
+
+from dataclasses import dataclass
+
+from .servers import SERVERS
+
+UNITS = {"cpu_us": "µs", "kib_per_conn": "KiB", "ops_per_sec": "calls/s", "seconds": "s"}
+
+
+@dataclass(frozen=True)
+class Row:
+    scenario: str
+    figure: str
+    medians: dict[str, float]
+
+    def best(self, role: str) -> str | None:
+        names = [name for name in self.medians if SERVERS[name].role == role]
+        return max(names, key=self.merit, default=None)
+
+    def merit(self, name: str) -> float:
+        return self.medians[name] if self.figure == "ops_per_sec" else 1 / self.medians[name]
+
+    def ratio(self, name: str) -> float:
+        """How many times better than the best peer."""
+        return self.merit(name) / self.merit(self.best("peer") or name)
+
+    def value(self, name: str) -> str:
+        value = self.medians[name]
+        return f"{value:,.0f}" if value >= 1000 else f"{value:#.3g}".rstrip(".")
+
+
+def table(rows: list[Row]) -> str:
+    lines = ["| Scenario | Unit | wrpc | Best peer | wrpc over peer | Loop over peer |", "|---|---|---|---|---|---|"]
+    for row in rows:
+        peer, loop = row.best("peer"), row.best("loop")
+        for ours in (name for name in row.medians if SERVERS[name].role == "ours"):
+            cells = [
+                f"`{row.scenario}`" + ours.replace("wrpc", "").replace("-", ", "),
+                UNITS[row.figure],
+                row.value(ours),
+                f"{row.value(peer)} ({peer})" if peer else "",
+                f"{row.ratio(ours):.2f}x" if peer else "",
+                f"{row.ratio(loop):.2f}x" if peer and loop else "",
+            ]
+            lines.append(f"| {' | '.join(cells)} |")
+    return "\n".join(lines)
+
+
+def chart(rows: list[Row]) -> str:
+    """A bar for wrpc and a tick for the hand-written loop, against a line for the best peer."""
+    left, width, top, step = 130, 520, 44, 22
+    scale = width / max(row.ratio("wrpc") for row in rows)
+    bottom = top + step * len(rows)
+    shapes = [
+        '<rect width="100%" height="100%" fill="#fff"/>',
+        '<text x="10" y="20" font-weight="bold">wrpc over the best peer, limiter on</text>',
+        '<text x="690" y="20" text-anchor="end">dashed: the best peer; orange: a hand-written loop</text>',
+    ]
+    for index, row in enumerate(rows):
+        y, ratio, loop = top + step * index, row.ratio("wrpc"), row.best("loop")
+        end = left + max(ratio, row.ratio(loop) if loop else 0) * scale
+        shapes += [
+            f'<text x="{left - 8}" y="{y + 12}" text-anchor="end">{row.scenario}</text>',
+            f'<rect x="{left}" y="{y}" width="{ratio * scale:.0f}" height="15" fill="#2563eb"/>',
+            f'<text x="{end + 8:.0f}" y="{y + 12}">{ratio:.1f}x</text>',
+        ]
+        if loop:
+            shapes.append(f'<rect x="{left + row.ratio(loop) * scale:.0f}" y="{y - 2}" width="3" height="19" fill="#ea580c"/>')
+    shapes.append(f'<path d="M{left + scale:.0f} {top - 8}V{bottom}" stroke="#111" stroke-dasharray="4 3"/>')
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 700 {bottom + 8}" font-family="sans-serif" font-size="12">'
+    return "\n".join([head, *shapes, "</svg>\n"])

@@ -1,0 +1,81 @@
+//! REST echo: axum with a limiter, and plain hyper as the hand-written loop.
+
+use std::net::{IpAddr, SocketAddr};
+
+use axum::{
+    Json, Router,
+    body::Bytes,
+    extract::{self, ConnectInfo},
+    middleware::{Next, from_fn},
+    response::IntoResponse,
+    routing::post,
+};
+use governor::{DefaultKeyedRateLimiter, Quota, RateLimiter, clock::Clock};
+use http_body_util::{BodyExt, Full};
+use hyper::{Request, Response, StatusCode, body::Incoming, header, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use tokio::net::TcpListener;
+use tower_governor::{GovernorLayer, governor::GovernorConfigBuilder};
+
+use crate::{Echo, Result};
+
+fn bare() -> Router {
+    Router::new().route("/api/bench/echo", post(async |echo: Json<Echo>| echo))
+}
+
+pub fn limited(quota: Quota) -> Router {
+    let mut config = GovernorConfigBuilder::default();
+    config.period(quota.replenish_interval()).burst_size(quota.burst_size().get());
+    bare().layer(GovernorLayer::new(config.finish().expect("valid quota")))
+}
+
+type Limiter = &'static DefaultKeyedRateLimiter<IpAddr>;
+
+fn limiter(quota: Quota) -> Limiter {
+    Box::leak(Box::new(RateLimiter::keyed(quota)))
+}
+
+fn rejection(limiter: Limiter, ip: IpAddr) -> Option<Response<Full<Bytes>>> {
+    let wait = limiter.check_key(&ip).err()?.wait_time_from(limiter.clock().now());
+    let mut response = Response::new("Too many requests".into());
+    *response.status_mut() = StatusCode::TOO_MANY_REQUESTS;
+    response.headers_mut().insert(header::RETRY_AFTER, wait.as_secs().into());
+    Some(response)
+}
+
+/// governor called directly. tower_governor builds a new clock for every rejection, which runs CPUID
+/// and so traps to the hypervisor in a VM; this is the same stack without that cost.
+pub fn limited_directly(quota: Quota) -> Router {
+    let limiter = limiter(quota);
+    bare().layer(from_fn(move |client: ConnectInfo<SocketAddr>, request: extract::Request, next: Next| async move {
+        match rejection(limiter, client.ip()) {
+            Some(response) => response.into_response(),
+            None => next.run(request).await,
+        }
+    }))
+}
+
+async fn echo(request: Request<Incoming>) -> Result<Response<Full<Bytes>>> {
+    let body = request.into_body().collect().await?.to_bytes();
+    let echo: Echo = serde_json::from_str(str::from_utf8(&body)?)?;
+    let mut out = Vec::with_capacity(body.len());
+    serde_json::to_writer(&mut out, &echo)?;
+    let json = header::HeaderValue::from_static("application/json");
+    Ok(Response::builder().header(header::CONTENT_TYPE, json).body(out.into())?)
+}
+
+pub async fn serve_hyper(addr: SocketAddr, quota: Option<Quota>) -> Result {
+    let limiter = quota.map(limiter);
+    let listener = TcpListener::bind(addr).await?;
+    loop {
+        let (tcp, client) = listener.accept().await?;
+        tcp.set_nodelay(true)?;
+        let service = service_fn(move |request| async move {
+            match limiter.and_then(|limiter| rejection(limiter, client.ip())) {
+                Some(response) => Ok(response),
+                None => echo(request).await,
+            }
+        });
+        tokio::spawn(http1::Builder::new().serve_connection(TokioIo::new(tcp), service));
+    }
+}
