@@ -34,6 +34,11 @@
 //! and `schema` add what they name. The manual is in the repository's `docs` directory.
 
 #![cfg_attr(not(test), warn(unused_crate_dependencies))]
+// Some of the core is there for optional transports alone. The build with all of them finds what is really unused.
+#![cfg_attr(
+    not(all(feature = "sse", feature = "client", feature = "nats", feature = "webrtc", feature = "webtransport")),
+    allow(dead_code, unused_imports)
+)]
 
 #[cfg(feature = "http")]
 pub mod browser;

@@ -99,7 +99,7 @@ impl Work {
             }
         }
         let _dropped = Dropped(&self.journal);
-        std::future::pending().await
+        std::future::pending::<()>().await;
     }
 }
 
