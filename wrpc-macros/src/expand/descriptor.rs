@@ -63,6 +63,10 @@ fn common(common: &Common) -> TokenStream {
 }
 
 fn location(span: Span) -> String {
+    // Unit tests run outside the compiler, where a span has no place.
+    if !proc_macro::is_available() {
+        return String::new();
+    }
     let span = span.unwrap();
     format!("{}:{}", span.file(), span.line())
 }
