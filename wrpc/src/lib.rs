@@ -45,6 +45,7 @@ pub mod browser;
 pub mod client;
 mod clock;
 pub mod cluster;
+mod counters;
 mod dispatch;
 mod eager;
 pub mod limit;

@@ -14,8 +14,8 @@ use super::{
 };
 use crate::{
     Context, Eager, Result,
+    counters::{Charge, Verdict, Verdicts},
     dispatch::{Kind, consume::Throttle},
-    limit::{Charge, Verdict, Verdicts},
 };
 
 /// The charges of one stage, and the limits that they are for.

@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::registry::Family;
 use crate::{
     Error,
-    limit::{Charge, Outcome, Verdict},
+    counters::{Charge, Outcome, Verdict},
 };
 
 /// One limit's answer to one call. Callbacks see it, and [`Limit`](super::Limit) returns it.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::{ArgValues, KeyBy, KeyValue, Policy, Quota, policy::Cost};
 use crate::{
     Caller, Context, Error, Result,
-    limit::{Charge, Key, Keyspace, Part},
+    counters::{Charge, Key, Keyspace, Part},
 };
 
 /// What is known of whoever is charged.

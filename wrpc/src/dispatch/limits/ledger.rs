@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::{Count, Decision, Plan, Stage, plan::Rung};
 use crate::{
     Context, Error,
-    limit::{Charge, Verdict},
+    counters::{Charge, Verdict},
 };
 
 /// One call's open charges.

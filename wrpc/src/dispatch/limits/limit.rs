@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Caller, Context, Error, Result,
-    limit::{Charge, Outcome, Verdict},
+    counters::{Charge, Outcome, Verdict},
 };
 
 /// One policy of a [`Limiter`], to charge and inspect from code. It uses the same buckets as the members and routes

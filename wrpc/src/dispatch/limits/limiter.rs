@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Clock, Context, Error,
-    limit::{Charge, Outcome, Verdict},
+    counters::{Charge, Outcome, Verdict},
 };
 
 /// A store, the policies that count in it, and the settings that they share. It is cheap to clone.

@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc};
 
 use super::{Count, KeyBy, limiter::Core, registry::Enrolled};
-use crate::limit::Keyspace;
+use crate::counters::Keyspace;
 
 /// The points of the pipeline at which limits are charged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

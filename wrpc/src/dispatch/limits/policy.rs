@@ -5,7 +5,7 @@ use std::{fmt, mem::discriminant, slice, time::Duration};
 use super::{KeyValue, Resolver, Stage};
 use crate::{
     Error,
-    limit::{Algorithm, OnStoreError, Penalty, Rule},
+    counters::{Algorithm, OnStoreError, Penalty, Rule},
 };
 
 const MAX_KEYS: usize = 8;

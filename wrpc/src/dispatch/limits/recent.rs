@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::{Decision, Limiter, key::Facts, stores::unavailable};
 use crate::{
     Caller, Result,
-    limit::{Charge, Key, Outcome},
+    counters::{Charge, Key, Outcome},
 };
 
 const LOG_INTERVAL: Duration = Duration::from_secs(10);

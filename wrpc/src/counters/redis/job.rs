@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 
 use super::script::{Action, Runner, Step};
-use crate::limit::{StoreError, Verdict, Verdicts};
+use crate::counters::{StoreError, Verdict, Verdicts};
 
 /// Positions among the operation's charges.
 type Indices = SmallVec<[usize; 4]>;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{ALGORITHMS, Subject};
-use crate::limit::{
+use crate::counters::{
     Algorithm,
     Outcome::{Allowed, Banned, Refused},
     Penalty, Rule,

@@ -1,4 +1,4 @@
-//! Rate limits.
+//! What a rate limit counts with: rules, algorithms and stores. It knows keys only as bytes.
 
 mod algorithm;
 pub mod conformance;
@@ -18,11 +18,3 @@ pub use memory::MemoryStore;
 pub use redis::{RedisStore, RedisStoreBuilder};
 pub use rule::{Algorithm, OnStoreError, Penalty, Rule};
 pub use store::{Charge, Outcome, Receipt, Store, StoreError, Verdict, Verdicts};
-
-// Policies read a call's context, so they live in `dispatch`. Users find them here, beside the stores.
-pub use crate::dispatch::limits::{
-    ArgValues, Count, Decision, Header, HeaderStyle, Headers, KeyBy, KeyValue, Limit, Limiter, LimiterBuilder,
-    Override, Policy, Quota, Refusal, Resolver, Resolves, SetupError, Subject, resolve,
-};
-#[cfg(feature = "http")]
-pub use crate::transport::http::layer::{RateLimit, RateLimitLayer};

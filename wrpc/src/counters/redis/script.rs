@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use tokio::time::Instant;
 
 use crate::{
-    limit::{
+    counters::{
         Algorithm, Charge, Outcome, Receipt, StoreError, Verdict,
         rule::{Micros, micros},
         store::Stamp,

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use crate::limit::rule::Micros;
+use crate::counters::rule::Micros;
 
 /// One window touches at most eleven tenths of a window.
 const MOST_USES: usize = 11;
@@ -19,7 +19,7 @@ type Uses = SmallVec<[Use; MOST_USES + 1]>;
 ///
 /// Nearly every call needs only the two ends and the total, which are inline so that it touches one cache line.
 #[derive(Clone, Debug, Default)]
-pub(in crate::limit) struct Log {
+pub(in crate::counters) struct Log {
     first_until: Micros,
     last_until: Micros,
     last_amount: u32,

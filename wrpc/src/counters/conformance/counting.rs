@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 
 use super::{ALGORITHMS, Subject};
-use crate::limit::{
+use crate::counters::{
     Outcome::{Allowed, Banned, Refused},
     Penalty, Rule,
 };

@@ -4,7 +4,7 @@ use foldhash::{HashMap, fast::RandomState};
 use hashbrown::HashTable;
 
 use super::hash;
-use crate::limit::{
+use crate::counters::{
     Charge, Outcome, Rule,
     algorithm::{Counter, Ruling, Strikes},
     rule::Micros,

@@ -1,20 +1,20 @@
 //! Refusals that are held against a key: penalties and bans.
 
 use super::{Counter, Ruling};
-use crate::limit::{Outcome, Penalty, Rule, rule::Micros};
+use crate::counters::{Outcome, Penalty, Rule, rule::Micros};
 
 const LONGEST_BACKOFF: Micros = 24 * 60 * 60 * 1_000_000;
 
 /// A run of refusals, and when it is forgotten. A penalty or ban lasts until then.
 #[derive(Clone, Copy, Debug, Default)]
-pub(in crate::limit) struct Strikes {
+pub(in crate::counters) struct Strikes {
     count: u32,
-    pub(in crate::limit) until: Micros,
+    pub(in crate::counters) until: Micros,
 }
 
 impl Strikes {
     /// The refusal of `cost`, unless it passes. With `attempt`, the refusal is held against the key.
-    pub(in crate::limit) fn judge(
+    pub(in crate::counters) fn judge(
         &mut self,
         counter: &Counter,
         rule: &Rule,

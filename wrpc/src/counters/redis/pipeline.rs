@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Eager,
-    limit::{Charge, Receipt, Store, StoreError, Verdict, Verdicts},
+    counters::{Charge, Receipt, Store, StoreError, Verdict, Verdicts},
 };
 
 const QUEUE: usize = 32_768;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::limit::{
+use crate::counters::{
     Rule,
     rule::{LONGEST, Micros},
 };
@@ -10,7 +10,7 @@ use crate::limit::{
 /// A token is `window` units of debt, and `limit` units are paid each microsecond, so that no rate needs rounding.
 /// The debt is a float because Lua has nothing else; it is a whole number, and exact, below 2<sup>53</sup>.
 #[derive(Clone, Debug)]
-pub(in crate::limit) struct Bucket {
+pub(in crate::counters) struct Bucket {
     at: Micros,
     debt: f64,
     limit: u32,
