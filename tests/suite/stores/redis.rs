@@ -126,6 +126,7 @@ async fn a_flood_from_a_refused_caller_reaches_redis_once_a_second() {
     for now in (0..3000).map(Duration::from_millis) {
         let verdicts = store.charge(&[charge], now).await.unwrap();
         assert_eq!((verdicts[0].is_allowed(), verdicts[0].wait), (false, MINUTE - now));
+        assert_eq!(store.peek(&charge, now).await.unwrap(), verdicts[0]);
     }
     assert_eq!(scripts_run(&redis).await, 3);
 

@@ -151,6 +151,10 @@ impl<S: Store> Store for Failover<S> {
     }
 
     fn peek(&self, &charge: &Charge, now: Duration) -> Eager<'_, Result<Verdict, StoreError>> {
+        let recalled = self.0.refusals.recall(&[charge], now, |charge| self.0.local.peek_one(charge, now));
+        if let Some(refusal) = recalled.and_then(|mut verdicts| verdicts.pop()) {
+            return Eager::now(Ok(refusal));
+        }
         let stand_in = move |error| match charge.rule.on_store_error() {
             OnStoreError::Local => Ok(self.0.local.peek_one(&charge, now)),
             OnStoreError::Allow => Ok(uncounted(&charge)),
