@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use futures_util::{Stream, StreamExt, future::join_all, stream};
 use serde_json::json;
 use tokio::sync::Semaphore;
-use wrpc::{Context, Error, Result, Router, unit};
+use wrpc::{Context, Error, Result, Router, http::StatusCode, unit};
 
 use super::{Rig, code, count, on_every_store, statuses};
 use crate::support::{LOCALHOST, eventually};
@@ -45,6 +45,11 @@ impl Auth {
     #[procedure(rate_limit(limit = 1, window = "60s", count = "failures"))]
     fn panics(&self) {
         panic!("on purpose");
+    }
+
+    #[procedure(rate_limit(limit = 2, window = "60s", count = "failures"))]
+    fn by_status(&self, cx: &Context, status: u16) {
+        cx.set_status(StatusCode::from_u16(status).unwrap());
     }
 
     #[subscription(rate_limit(limit = 1, window = "60s", count = "failures"))]
@@ -165,4 +170,13 @@ async fn a_subscription_has_succeeded_once_it_is_open() {
         socket.send(json!({"type": "subscribe", "id": id, "method": "auth/feed"})).await;
         assert_eq!(socket.receive().await, json!({"type": "data", "id": id, "data": 1}));
     }
+}
+
+#[tokio::test]
+async fn a_failing_status_earns_no_refund_on_any_transport() {
+    let rig = Rig::new(Router::builder().unit(Auth::new())).await;
+    let call = |status: u16| rig.call("auth/by_status", json!({ "status": status }));
+    assert_eq!(statuses([201, 201, 201, 401].map(call)).await, [201, 201, 201, 401]);
+    rig.ws().await.call("auth/by_status", json!({"status": 401})).await;
+    assert_eq!(call(201).await.status, 429);
 }

@@ -160,7 +160,10 @@ impl Context {
     }
 
     /// Sets the status of a successful HTTP answer. Other transports, and batches, have none.
+    ///
+    /// To a limit's `count`, a call that sets 400 or more has failed, on every transport.
     pub fn set_status(&self, status: StatusCode) {
+        self.ledger().note_status(status.as_u16());
         if let Some(head) = &self.connection().0.head {
             head.set.lock().status = Some(status);
         }

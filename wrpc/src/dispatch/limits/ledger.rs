@@ -1,6 +1,9 @@
 //! The charges that depend on how a call ends.
 
-use std::{mem, sync::Arc};
+use std::{
+    mem,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::Mutex;
 
@@ -12,7 +15,11 @@ use crate::{
 
 /// One call's open charges.
 #[derive(Debug, Default)]
-pub(crate) struct Ledger(Mutex<Vec<Open>>);
+pub(crate) struct Ledger {
+    opens: Mutex<Vec<Open>>,
+    /// A status of 400 or more that the handler set, which makes a failure of its `Ok`.
+    failed_with: OnceLock<u16>,
+}
 
 #[derive(Debug)]
 pub(super) struct Open {
@@ -33,11 +40,17 @@ impl Open {
 
 impl Ledger {
     pub(super) fn keep(&self, open: Open) {
-        self.0.lock().push(open);
+        self.opens.lock().push(open);
     }
 
     pub(super) fn let_off(&self, reached: Stage) {
-        self.0.lock().retain(|open| open.owed_until != Some(reached));
+        self.opens.lock().retain(|open| open.owed_until != Some(reached));
+    }
+
+    pub(crate) fn note_status(&self, status: u16) {
+        if status >= 400 {
+            self.failed_with.get_or_init(|| status);
+        }
     }
 }
 
@@ -46,7 +59,9 @@ impl Plan {
     #[inline]
     pub(crate) fn settle(&self, cx: &Context, outcome: Result<(), &Error>) {
         if self.settles {
-            let opens = mem::take(&mut *cx.ledger().0.lock());
+            let opens = mem::take(&mut *cx.ledger().opens.lock());
+            let failure = cx.ledger().failed_with.get().map(|status| Error::new(*status, "The call failed"));
+            let outcome = outcome.and(failure.as_ref().map_or(Ok(()), Err));
             opens.into_iter().for_each(|open| self.close(open, cx, outcome));
         }
     }
