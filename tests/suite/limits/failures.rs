@@ -52,6 +52,9 @@ impl Auth {
         cx.set_status(StatusCode::from_u16(status).unwrap());
     }
 
+    #[procedure(rate_limit(limit = 1, window = "60s", count = is_careless))]
+    fn misjudged(&self) {}
+
     #[subscription(rate_limit(limit = 1, window = "60s", count = "failures"))]
     fn feed(&self) -> impl Stream<Item = u8> {
         stream::iter([1]).chain(stream::pending())
@@ -60,6 +63,10 @@ impl Auth {
 
 fn is_unauthorized(outcome: Result<(), &Error>) -> bool {
     outcome.is_err_and(|error| error.code() == 401)
+}
+
+fn is_careless(outcome: Result<(), &Error>) -> bool {
+    outcome.unwrap_err().code() == 401
 }
 
 fn note_end(cx: &Context) {
@@ -179,4 +186,12 @@ async fn a_failing_status_earns_no_refund_on_any_transport() {
     assert_eq!(statuses([201, 201, 201, 401].map(call)).await, [201, 201, 201, 401]);
     rig.ws().await.call("auth/by_status", json!({"status": 401})).await;
     assert_eq!(call(201).await.status, 429);
+}
+
+#[tokio::test]
+async fn a_panic_in_the_function_spares_the_connection_and_keeps_the_charge() {
+    let rig = Rig::new(Router::builder().unit(Auth::new())).await;
+    let mut socket = rig.ws().await;
+    assert_eq!(socket.call("auth/misjudged", json!({})).await.get("error"), None);
+    assert_eq!(code(&socket.call("auth/misjudged", json!({})).await), 429);
 }

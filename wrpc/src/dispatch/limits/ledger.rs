@@ -11,7 +11,11 @@ use super::{Count, Decision, Plan, Stage, plan::Rung};
 use crate::{
     Context, Error,
     counters::{Charge, Verdict},
+    dispatch::panics,
+    sparse::SparseLog,
 };
+
+static PANICS: SparseLog = SparseLog::new();
 
 /// One call's open charges.
 #[derive(Debug, Default)]
@@ -62,7 +66,14 @@ impl Plan {
             let opens = mem::take(&mut *cx.ledger().opens.lock());
             let failure = cx.ledger().failed_with.get().map(|status| Error::new(*status, "The call failed"));
             let outcome = outcome.and(failure.as_ref().map_or(Ok(()), Err));
-            opens.into_iter().for_each(|open| self.close(open, cx, outcome));
+            for open in opens {
+                // The application's functions run here, after the call's own guard. A panic leaves the charge taken.
+                if let Err(error) = panics::catch(|| self.close(open, cx, outcome))
+                    && let Some(unlogged) = PANICS.admit_now()
+                {
+                    tracing::error!(?error, unlogged, "a rate limit's function failed");
+                }
+            }
         }
     }
 
