@@ -104,3 +104,11 @@ fn a_layer_needs_names_in_a_shared_limiter_and_a_router_for_sessions() {
     assert_mistakes(RateLimitLayer::with_limiter(&limiter, per_minute(1)), &["needs a `name`"]);
     assert_mistakes(RateLimitLayer::new(per_minute(1).key(KeyBy::User)), &["RateLimitLayer::beside"]);
 }
+
+#[test]
+fn a_members_limit_is_not_lost_to_another_of_its_name() {
+    let ceiling = per_minute(9).name("files/upload");
+    let build = |ceiling| Router::builder().unit(Files).ceiling_limit(ceiling).build();
+    assert_mistakes(build(ceiling), &["files/upload (", "two of its limits are named"]);
+    build(ceiling.cost(2)).unwrap();
+}

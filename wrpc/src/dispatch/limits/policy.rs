@@ -82,7 +82,7 @@ pub struct Quota {
     burst: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Cost {
     Fixed(u32),
     From(&'static str),
@@ -326,6 +326,17 @@ impl Policy {
     pub(super) fn agrees_with(&self, other: &Self) -> bool {
         let kinds = self.keys().iter().map(discriminant);
         self.rule == other.rule && self.shadow == other.shadow && kinds.eq(other.keys().iter().map(discriminant))
+    }
+
+    /// Whether two policies that agree also charge a call alike, as far as functions can be compared.
+    pub(super) fn charges_like(&self, other: &Self) -> bool {
+        let manner = |it: &Self| (it.cost, discriminant(&it.count), it.exempt.is_some(), it.limit_with.is_some());
+        let is_same = |keys| match keys {
+            (&KeyBy::Header(one), &KeyBy::Header(other)) => one.eq_ignore_ascii_case(other),
+            (&KeyBy::Arg(one), &KeyBy::Arg(other)) => one == other,
+            _ => true,
+        };
+        manner(self) == manner(other) && self.keys().iter().zip(other.keys()).all(is_same)
     }
 
     /// The same numbers by address, with nothing that needs a session.

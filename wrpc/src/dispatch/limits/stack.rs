@@ -117,6 +117,8 @@ impl Settings {
             own.retain(|_| !member.limits_off());
             own.extend(core.registry.enroll_all(member.limits(), member.method(), member.location(), &mut mistakes));
             mistakes.extend(mistake_for_member(&own, member));
+            let above = if member.kind() == Kind::Consumer { &[] } else { &ceiling[..] };
+            mistakes.extend(mistake_in_names(above.iter().chain(&own), member));
             let default = if member.limits_off() { &[] } else { &default[..] };
             plans.push(match member.kind() {
                 Kind::Consumer => Plan::new(&core, own.iter().map(Rung::paced)),
@@ -156,6 +158,20 @@ fn stack(ceiling: &[Enrolled], default: &[Enrolled], own: &[Enrolled], access: A
         Some(stage) => (limit.policy.stage() < stage).then(|| Rung::until(limit, stage)),
     }));
     rungs
+}
+
+/// A call is charged once for each name, so of two limits that differ under one name, one would be lost.
+fn mistake_in_names<'a>(limits: impl Iterator<Item = &'a Enrolled> + Clone, member: &Descriptor) -> Option<String> {
+    let clashes = |one: &&Enrolled| {
+        limits.clone().any(|other| Arc::ptr_eq(&one.family, &other.family) && !one.policy.charges_like(&other.policy))
+    };
+    let name = &limits.clone().find(clashes)?.family.name;
+    Some(format!(
+        "{} ({}): two of its limits are named {name:?}, and differ in `key`, `cost`, `count`, `exempt` or \
+         `limit_with`. A call is charged once for each name: rename one, or keep only one",
+        member.method(),
+        member.location()
+    ))
 }
 
 /// `#[unit]` checks the same when it compiles, but cannot see overrides.
