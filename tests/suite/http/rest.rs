@@ -151,3 +151,29 @@ fn build_names_both_sides_of_every_clash() {
     assert_eq!(between_units.matches("rest.rs:").count(), 2, "{between_units}");
     assert!(built_in.contains("server-sent events"), "{built_in}");
 }
+
+#[derive(serde::Deserialize, serde::Serialize)]
+struct Tree(Vec<Tree>);
+
+struct Shapes;
+
+#[unit(access = "public")]
+impl Shapes {
+    #[procedure(http = "GET /path")]
+    fn path(&self, points: Vec<(u8, u8)>) -> Vec<(u8, u8)> {
+        points
+    }
+
+    #[procedure(http = "GET /tree")]
+    fn tree(&self, tree: Tree) -> Tree {
+        tree
+    }
+}
+
+#[tokio::test]
+async fn a_list_in_a_list_is_json_even_if_its_type_has_no_end() {
+    let server = crate::support::serve(&Router::builder().unit(Shapes).build().unwrap()).await;
+    assert_eq!(server.get("/api/path?points=[1,2]&points=[3,4]").await.json(), json!([[1, 2], [3, 4]]));
+    assert_eq!(server.get("/api/tree?tree=[[]]").await.json(), json!([[[]]]));
+    assert_eq!(server.get("/api/tree?tree=x").await.status, 400);
+}

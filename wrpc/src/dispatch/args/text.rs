@@ -9,15 +9,20 @@ use serde::{
 };
 
 /// Every value that was given for one name. `None` is a name with no `=`.
-pub(super) struct Text<'de, E>(&'de [Option<String>], PhantomData<E>);
+pub(super) struct Text<'de, E> {
+    values: &'de [Option<String>],
+    /// Whether it is one item of a list, and so cannot stand for a list of itself.
+    is_item: bool,
+    error: PhantomData<E>,
+}
 
 impl<'de, E: de::Error> Text<'de, E> {
     pub(super) fn new(values: &'de [Option<String>]) -> Self {
-        Self(values, PhantomData)
+        Self { values, is_item: false, error: PhantomData }
     }
 
     fn only(&self) -> Result<&'de str, E> {
-        match self.0 {
+        match self.values {
             [value] => Ok(value.as_deref().unwrap_or_default()),
             values => Err(E::custom(format_args!("expected one value, but {} were given", values.len()))),
         }
@@ -60,7 +65,7 @@ impl<'de, E: de::Error> Deserializer<'de> for Text<'de, E> {
     forward_to_deserialize_any!(unit_struct);
 
     fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, E> {
-        if self.0.len() == 1 { self.deserialize_str(visitor) } else { self.deserialize_seq(visitor) }
+        if self.values.len() == 1 { self.deserialize_str(visitor) } else { self.deserialize_seq(visitor) }
     }
 
     fn deserialize_str<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, E> {
@@ -71,7 +76,7 @@ impl<'de, E: de::Error> Deserializer<'de> for Text<'de, E> {
         let text = self.only()?.trim();
         let is_any = |words: [&str; 4]| words.iter().any(|word| text.eq_ignore_ascii_case(word));
         // A ticked checkbox sends `on`.
-        if self.0 == [None] || is_any(["true", "1", "on", "yes"]) {
+        if self.values == [None] || is_any(["true", "1", "on", "yes"]) {
             visitor.visit_bool(true)
         } else if is_any(["false", "0", "off", "no"]) {
             visitor.visit_bool(false)
@@ -104,7 +109,7 @@ impl<'de, E: de::Error> Deserializer<'de> for Text<'de, E> {
     }
 
     fn deserialize_option<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, E> {
-        match self.0 {
+        match self.values {
             // What a form sends for a field that was left blank.
             [Some(value)] if value.is_empty() => visitor.visit_none(),
             _ => visitor.visit_some(self),
@@ -120,8 +125,11 @@ impl<'de, E: de::Error> Deserializer<'de> for Text<'de, E> {
     }
 
     fn deserialize_seq<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value, E> {
-        value::SeqDeserializer::new(self.0.iter().map(|value| Self::new(slice::from_ref(value))))
-            .deserialize_any(visitor)
+        if self.is_item {
+            return self.json(|json| json.deserialize_seq(visitor));
+        }
+        let item = |value| Self { is_item: true, ..Self::new(slice::from_ref(value)) };
+        value::SeqDeserializer::new(self.values.iter().map(item)).deserialize_any(visitor)
     }
 
     fn deserialize_tuple<V: Visitor<'de>>(self, _: usize, visitor: V) -> Result<V::Value, E> {
