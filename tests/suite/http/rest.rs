@@ -172,8 +172,15 @@ impl Shapes {
 
 #[tokio::test]
 async fn a_list_in_a_list_is_json_even_if_its_type_has_no_end() {
-    let server = crate::support::serve(&Router::builder().unit(Shapes).build().unwrap()).await;
+    let server = serve(&Router::builder().unit(Shapes).build().unwrap()).await;
     assert_eq!(server.get("/api/path?points=[1,2]&points=[3,4]").await.json(), json!([[1, 2], [3, 4]]));
     assert_eq!(server.get("/api/tree?tree=[[]]").await.json(), json!([[[]]]));
     assert_eq!(server.get("/api/tree?tree=x").await.status, 400);
+}
+
+#[tokio::test]
+async fn the_system_unit_takes_a_query_like_any_other() {
+    let server = serve(&Router::builder().build().unwrap()).await;
+    assert!(server.get("/api/system/introspect?_=1").await.json()["result"]["system"].is_object());
+    assert_eq!(server.get("/api/system/transports?_=1").await.status, 200);
 }

@@ -3,7 +3,7 @@
 use std::{borrow::Cow, collections::HashSet, marker::PhantomData, sync::Arc, time::UNIX_EPOCH};
 
 use futures_util::future::BoxFuture;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -59,14 +59,15 @@ impl Unit for System {
 
     fn dispatch<'a>(_: &'a Arc<Self>, index: usize, call: Call<'a>) -> BoxFuture<'a, Result<Output>> {
         Box::pin(async move {
-            let args: &serde_json::value::RawValue = call.decode(PhantomData)?;
+            let IgnoredAny = call.decode(PhantomData)?;
+            let keys = (index == 2).then(|| call.decode(PhantomData).ok()).flatten();
             let token: Option<Token<'_>> = (index == 0).then(|| call.decode(PhantomData)).transpose()?;
             let admitted = call.admit(ArgValues::new()).await?;
             let cx = admitted.context();
             let result = match (token, index) {
                 (Some(Token { token }), _) => authenticate(cx, &token).await?,
                 (None, 1) => json!(*cx.router().0.transports.lock()),
-                (None, _) => introspect(cx.router(), serde_json::from_str(args.get()).ok()),
+                (None, _) => introspect(cx.router(), keys),
             };
             admitted.reply(&result)
         })
