@@ -70,3 +70,8 @@ pub(crate) fn replace(tokens: impl ToTokens, with: &dyn Fn(&Ident, bool) -> Opti
     };
     tokens.into_token_stream().into_iter().map(rewrite).collect()
 }
+
+/// A type with its lifetimes left to inference, all but `'static`.
+pub(crate) fn without_lifetimes(ty: &Type) -> TokenStream {
+    replace(ty, &|name, is_lifetime| (is_lifetime && name != "static").then(|| quote!(_)))
+}

@@ -1,5 +1,7 @@
 //! garde's rules, on parameters and on types.
 
+use std::collections::{BTreeMap, HashMap};
+
 use garde::Validate;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -21,6 +23,7 @@ struct Capped {
 }
 
 type Lines = Vec<Line>;
+type Shelves = Option<Vec<BTreeMap<u8, Lines>>>;
 
 fn even(number: &u32, (): &()) -> garde::Result {
     if number.is_multiple_of(2) { Ok(()) } else { Err(garde::Error::new("is odd")) }
@@ -58,6 +61,9 @@ impl Forms {
 
     #[procedure]
     fn order(&self, _first: Line, _maybe: Option<Line>, _rest: Lines, _lent: &[Line]) {}
+
+    #[procedure]
+    fn stock(&self, _by_id: HashMap<u64, Line>, _shelves: Shelves, _boxed: Box<[Line]>, _plain: Vec<(u8, Value)>) {}
 
     #[procedure]
     fn whole(&self, #[args] _line: Line) {}
@@ -116,4 +122,15 @@ async fn a_parameter_can_skip_its_rules_or_give_them_a_context() {
     let args = |value: u32| json!({"line": {"quantity": 0}, "capped": {"value": value}});
     assert_eq!(result(&client, "forms/unchecked", args(5)).await, 0);
     assert_eq!(refused_paths(&client, "forms/unchecked", args(6)).await, json!([["capped", "value"]]));
+}
+
+#[tokio::test]
+async fn rules_hold_in_containers_that_garde_does_not_look_into() {
+    let (client, good, bad) = (connect(Forms).await, json!({"quantity": 1}), json!({"quantity": 0}));
+    let stock = |line| json!({"byId": {"7": line}, "shelves": [{"3": [good, line]}], "boxed": [line], "plain": []});
+    result(&client, "forms/stock", stock(&good)).await;
+    assert_eq!(
+        refused_paths(&client, "forms/stock", stock(&bad)).await,
+        json!([["byId", "7", "quantity"], ["shelves", 0, "3", 1, "quantity"], ["boxed", 0, "quantity"]])
+    );
 }

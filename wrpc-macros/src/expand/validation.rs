@@ -1,12 +1,12 @@
 //! Applies the rules of a member's parameters, and those of their types.
 
 use proc_macro2::{Span, TokenStream};
-use syn::{Type, spanned::Spanned};
+use syn::{GenericArgument, PathArguments, Type, spanned::Spanned};
 
 use super::{args, ident_at, optional, text_at};
 use crate::{
     model::{Bounds, Param, Place, Rule, RuleKind, Signature},
-    tokens::{bare_type, is_named, wrapped_in},
+    tokens::{bare_type, is_named, last_segment, without_lifetimes, wrapped_in},
 };
 
 /// Types that have no rules of their own. Not asking the compiler about them keeps builds quick.
@@ -28,8 +28,14 @@ pub(super) fn validate(signature: &Signature) -> Option<TokenStream> {
 fn param(signature: &Signature, index: usize, param: &Param) -> Option<TokenStream> {
     let span = param.written.span();
     let dive = param.dive && !is_plain(&param.written);
-    let dive =
-        dive.then(|| code_at!(span => __wrpc::Inspect(__value).wrpc_kind().validate(__value, &mut __path, __report);));
+    let dive = dive.then(|| {
+        let covered = covers(&param.written, &code_at!(span => __kind));
+        code_at! { span =>
+            let __kind = __wrpc::inspect_value(__value).wrpc_kind();
+            #covered
+            __kind.validate(__value, &mut __path, __report);
+        }
+    });
     if dive.is_none() && param.rules.is_empty() {
         return None;
     }
@@ -45,6 +51,48 @@ fn param(signature: &Signature, index: usize, param: &Param) -> Option<TokenStre
         #rules
         #dive
     }))
+}
+
+/// Code that does not compile if `ty` names, at any depth, a type whose rules would be skipped. `checked_by` is the kind
+/// of the value that would have to apply them.
+fn covers(ty: &Type, checked_by: &TokenStream) -> TokenStream {
+    if let Some(inner) = wrapped_in(ty, "Option").or_else(|| wrapped_in(ty, "Vec")) {
+        return covers(inner, checked_by);
+    }
+    let held = type_arguments(ty).into_iter().enumerate();
+    let check = |(index, held): (usize, &Type)| {
+        let (span, inferred) = (held.span(), without_lifetimes(held));
+        // Nothing looks at a map's keys.
+        let is_key = index == 0 && (is_named(ty, "HashMap") || is_named(ty, "BTreeMap"));
+        let checked_by = if is_key { &code_at!(span => __wrpc::NoRules) } else { checked_by };
+        let further = covers(held, checked_by);
+        code_at!(span => #checked_by.covers(__wrpc::inspect::<#inferred>().wrpc_kind()); #further)
+    };
+    held.filter(|(_, held)| !is_plain(held) && !may_be_constant(held) && !is_unit(held)).map(check).collect()
+}
+
+fn type_arguments(ty: &Type) -> Vec<&Type> {
+    match (bare_type(ty), last_segment(ty).map(|segment| &segment.arguments)) {
+        (Type::Reference(reference), _) => type_arguments(&reference.elem),
+        (Type::Slice(slice), _) => vec![&*slice.elem],
+        (Type::Array(array), _) => vec![&*array.elem],
+        (Type::Tuple(tuple), _) => tuple.elems.iter().collect(),
+        (_, Some(PathArguments::AngleBracketed(generics))) => {
+            let types = generics.args.iter();
+            types.filter_map(|it| if let GenericArgument::Type(ty) = it { Some(ty) } else { None }).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+/// The `MAX` of `ArrayString<MAX>` is parsed as a type.
+fn may_be_constant(ty: &Type) -> bool {
+    last_segment(ty).is_some_and(|segment| !segment.ident.to_string().contains(char::is_lowercase))
+}
+
+/// `()` implements `Validate`, with no rules.
+fn is_unit(ty: &Type) -> bool {
+    matches!(bare_type(ty), Type::Tuple(tuple) if tuple.elems.is_empty())
 }
 
 fn is_plain(ty: &Type) -> bool {

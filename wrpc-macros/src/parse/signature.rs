@@ -1,7 +1,7 @@
 //! A member's receiver, parameters and result.
 
 use proc_macro2::{Ident, TokenStream, TokenTree};
-use quote::{ToTokens, quote};
+use quote::ToTokens;
 use syn::{
     Attribute, FnArg, GenericParam, Meta, Pat, PatType, ReceiverKind, ReturnType, Token, Type, TypeParamBound,
     punctuated::Punctuated, spanned::Spanned,
@@ -191,7 +191,7 @@ fn owned(ty: &Type) -> syn::Result<TokenStream> {
             "a reference can only be the whole parameter, or inside `Option`; use `String` or an owned type here";
         return Err(syn::Error::new_spanned(ty, message));
     }
-    Ok(tokens::replace(ty, &|name, is_lifetime| (is_lifetime && name != "static").then(|| quote!(_))))
+    Ok(tokens::without_lifetimes(ty))
 }
 
 fn referent(ty: &Type) -> Option<&Type> {

@@ -2,6 +2,7 @@
 
 mod args;
 pub mod client;
+mod containers;
 mod meta;
 mod outcome;
 #[cfg(feature = "schema")]
@@ -19,7 +20,7 @@ pub use self::{
     args::{Object, Text, Whole, param},
     meta::MetaValue,
     outcome::{Empty, given, returned, send, stream},
-    validation::{HasRules, Inspect, note, validate},
+    validation::{HasRules, NoRules, inspect, inspect_value, note, validate},
 };
 pub use crate::{
     __with_schema as with_schema, Event, Hooks, Unit,

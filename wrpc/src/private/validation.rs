@@ -1,10 +1,11 @@
 //! Runs garde's rules on decoded arguments.
 
-use std::ops::Deref;
+use std::{marker::PhantomData, ops::Deref};
 
 use garde::{Path, Report, Validate, error::Kind};
 use serde_json::Value;
 
+use super::containers::{Container, Walk};
 use crate::{Error, Result, protocol::Issue};
 
 /// Runs `rules`, and refuses the call if they report anything.
@@ -35,27 +36,51 @@ fn refusal(report: &Report) -> Error {
     }))
 }
 
-/// Tells by type whether a value has rules: `wrpc_kind` is its own method if so, and else is found through `Deref`.
+/// Tells by type where a `T` has rules. Each `wrpc_kind` exists only if they are at its depth of containers, and method
+/// lookup goes on through `Deref` to the next depth, and at last to [`NoRules`].
 #[derive(Debug)]
-pub struct Inspect<'a, T>(pub &'a T);
+pub struct Inspect<T: ?Sized, const DEPTH: u8 = 0>(PhantomData<T>);
 
-impl<T: Validate> Inspect<'_, T> {
-    /// The value has rules.
-    pub fn wrpc_kind(&self) -> HasRules {
-        HasRules
-    }
+/// Inspects a type.
+#[inline]
+pub fn inspect<T: ?Sized>() -> Inspect<T> {
+    Inspect(PhantomData)
 }
 
-impl<T> Deref for Inspect<'_, T> {
-    type Target = NoRules;
+/// Inspects the type of a value.
+#[inline]
+pub fn inspect_value<T: ?Sized>(_: &T) -> Inspect<T> {
+    inspect()
+}
 
-    fn deref(&self) -> &NoRules {
-        &NoRules
-    }
+macro_rules! depths {
+    ($($depth:literal: [$($bound:tt)*] => $kind:ty, else $next:ty = $value:expr;)*) => {$(
+        impl<T: ?Sized + $($bound)*> Inspect<T, $depth> {
+            /// The rules are at this depth.
+            pub fn wrpc_kind(&self) -> $kind {
+                Default::default()
+            }
+        }
+
+        impl<T: ?Sized> Deref for Inspect<T, $depth> {
+            type Target = $next;
+
+            fn deref(&self) -> &$next {
+                &$value
+            }
+        }
+    )*};
+}
+
+depths! {
+    0: [Validate] => HasRules, else Inspect<T, 1> = Inspect(PhantomData);
+    1: [Container<Item: Validate>] => Within<HasRules>, else Inspect<T, 2> = Inspect(PhantomData);
+    2: [Container<Item: Container<Item: Validate>>] => Within<Within<HasRules>>, else Inspect<T, 3> = Inspect(PhantomData);
+    3: [Container<Item: Container<Item: Container<Item: Validate>>>] => Within<Within<Within<HasRules>>>, else NoRules = NoRules;
 }
 
 /// A type that implements [`Validate`].
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct HasRules;
 
 impl HasRules {
@@ -66,6 +91,45 @@ impl HasRules {
         T: Validate<Context: RuleContext>,
     {
         value.validate_into(&RuleContext::make(), path, report);
+    }
+
+    /// The rules of a type that this one names are its own affair.
+    pub fn covers<K>(&self, _: K) {}
+}
+
+/// A container that garde does not look into, with rules further in.
+#[derive(Debug, Default)]
+pub struct Within<K>(PhantomData<K>);
+
+impl<K> Within<K> {
+    /// Applies the rules to each item.
+    #[inline]
+    pub fn validate<T>(self, value: &T, path: &mut dyn FnMut() -> Path, report: &mut Report)
+    where
+        Self: Checks<T>,
+    {
+        Self::check(value, path, report);
+    }
+
+    /// The items are validated.
+    pub fn covers<Inner>(&self, _: Inner) {}
+}
+
+/// Follows containers down to their rules.
+pub trait Checks<T: ?Sized> {
+    /// Applies the rules.
+    fn check(value: &T, path: &mut dyn FnMut() -> Path, report: &mut Report);
+}
+
+impl<T: ?Sized + Validate<Context: RuleContext>> Checks<T> for HasRules {
+    fn check(value: &T, path: &mut dyn FnMut() -> Path, report: &mut Report) {
+        value.validate_into(&RuleContext::make(), path, report);
+    }
+}
+
+impl<T: ?Sized + Walk, K: Checks<T::Item>> Checks<T> for Within<K> {
+    fn check(value: &T, path: &mut dyn FnMut() -> Path, report: &mut Report) {
+        value.walk(path, |item, path| K::check(item, path, report));
     }
 }
 
@@ -82,7 +146,22 @@ impl NoRules {
     /// Does nothing.
     #[inline]
     pub fn validate<T>(self, _: &T, _: &mut dyn FnMut() -> Path, _: &mut Report) {}
+
+    /// Compiles only if a type that this one names has no rules either.
+    pub fn covers<K: NothingToCheck>(&self, _: K) {}
 }
+
+/// The kind of a type whose rules cannot be missed, since it has none.
+#[diagnostic::on_unimplemented(
+    message = "this type has validation rules, but the type around it would skip them",
+    label = "these rules would never be applied",
+    note = "take a struct that derives `garde::Validate`, and mark the field that holds this with `#[garde(dive)]`",
+    note = "if there is nothing to validate, or the method does it, put `#[garde(skip)]` on the parameter"
+)]
+pub trait NothingToCheck {}
+
+#[diagnostic::do_not_recommend]
+impl NothingToCheck for NoRules {}
 
 /// The context of a type's rules.
 #[diagnostic::on_unimplemented(

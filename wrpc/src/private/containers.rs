@@ -1,0 +1,77 @@
+//! The standard containers, for the cases in which garde does not look into them, such as a map with integer keys.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    fmt::Display,
+    sync::Arc,
+};
+
+use garde::Path;
+
+type Place<'a> = &'a mut dyn FnMut() -> Path;
+
+/// A type that holds others.
+pub trait Container {
+    /// What it holds.
+    type Item: ?Sized;
+}
+
+/// Apart from [`Container`], so that a map whose keys have no name is an error and not a silent pass.
+#[diagnostic::on_unimplemented(
+    message = "the values of `{Self}` have validation rules, but an issue could not name their keys",
+    note = "implement `Display` for the key, or put `#[garde(skip)]` on the parameter"
+)]
+pub trait Walk: Container {
+    /// Visits each item, with its path.
+    fn walk(&self, path: Place<'_>, visit: impl FnMut(&Self::Item, Place<'_>));
+}
+
+macro_rules! containers {
+    ($(
+        [$($generics:tt)*] $type:ty $(where $key:ident: $bound:path)?, |$this:ident, $path:ident, $visit:ident| $walk:expr;
+    )*) => {$(
+        impl<$($generics)*> Container for $type {
+            type Item = T;
+        }
+
+        #[diagnostic::do_not_recommend]
+        impl<$($generics)*> Walk for $type $(where $key: $bound)? {
+            fn walk(&self, $path: Place<'_>, mut $visit: impl FnMut(&T, Place<'_>)) {
+                let $this = self;
+                $walk;
+            }
+        }
+    )*};
+}
+
+containers! {
+    [T] Option<T>, |option, path, visit| option.iter().for_each(|item| visit(item, path));
+    [T: ?Sized] Box<T>, |pointer, path, visit| visit(pointer, path);
+    [T: ?Sized] Arc<T>, |pointer, path, visit| visit(pointer, path);
+    [T] [T], |list, path, visit| by_index(list, path, &mut visit);
+    [T, const N: usize] [T; N], |list, path, visit| by_index(list, path, &mut visit);
+    [T] Vec<T>, |list, path, visit| by_index(list, path, &mut visit);
+    [T] VecDeque<T>, |list, path, visit| by_index(list, path, &mut visit);
+    [T] BTreeSet<T>, |list, path, visit| by_index(list, path, &mut visit);
+    [T, S] HashSet<T, S>, |list, path, visit| by_index(list, path, &mut visit);
+    [K, T] BTreeMap<K, T> where K: Display, |map, path, visit| by_key(map, path, &mut visit);
+    [K, T, S] HashMap<K, T, S> where K: Display, |map, path, visit| by_key(map, path, &mut visit);
+}
+
+fn by_index<'a, T: 'a>(items: impl IntoIterator<Item = &'a T>, path: Place<'_>, visit: &mut impl FnMut(&T, Place<'_>)) {
+    for (index, item) in items.into_iter().enumerate() {
+        visit(item, &mut || path().join(index));
+    }
+}
+
+fn by_key<'a, T: 'a>(
+    entries: impl IntoIterator<Item = (impl Display, &'a T)>,
+    path: Place<'_>,
+    visit: &mut impl FnMut(&T, Place<'_>),
+) {
+    for (key, item) in entries {
+        // Made once: a key can be long, and the issues under it many.
+        let mut own = None;
+        visit(item, &mut || own.get_or_insert_with(|| path().join(key.to_string())).clone());
+    }
+}
