@@ -66,6 +66,9 @@ impl Forms {
     fn stock(&self, _by_id: HashMap<u64, Line>, _shelves: Shelves, _boxed: Box<[Line]>, _plain: Vec<(u8, Value)>) {}
 
     #[procedure]
+    fn named(&self, _lines: HashMap<String, Lines>) {}
+
+    #[procedure]
     fn whole(&self, #[args] _line: Line) {}
 
     #[procedure]
@@ -133,4 +136,12 @@ async fn rules_hold_in_containers_that_garde_does_not_look_into() {
         refused_paths(&client, "forms/stock", stock(&bad)).await,
         json!([["byId", "7", "quantity"], ["shelves", 0, "3", 1, "quantity"], ["boxed", 0, "quantity"]])
     );
+}
+
+#[tokio::test]
+async fn a_long_key_is_not_repeated_whole_in_each_issue() {
+    let args = json!({"lines": {"k".repeat(10_000): vec![json!({"quantity": 0}); 50]}});
+    let paths = refused_paths(&connect(Forms).await, "forms/named", args).await;
+    assert_eq!(paths.as_array().unwrap().len(), 32);
+    assert!(paths.to_string().len() < 10_000, "{paths}");
 }

@@ -6,7 +6,10 @@ use garde::{Path, Report, Validate, error::Kind};
 use serde_json::Value;
 
 use super::containers::{Container, Walk};
-use crate::{Error, Result, protocol::Issue};
+use crate::{
+    Error, Result,
+    protocol::{Issue, MAX_ISSUES},
+};
 
 /// Runs `rules`, and refuses the call if they report anything.
 #[inline]
@@ -19,7 +22,10 @@ pub fn validate(rules: impl FnOnce(&mut Report)) -> Result<()> {
 /// Adds the outcome of one rule to the report.
 #[inline]
 pub fn note(outcome: garde::Result, path: &mut dyn FnMut() -> Path, report: &mut Report) {
-    if let Err(error) = outcome {
+    // A list of two million bad numbers must not make as many issues.
+    if let Err(error) = outcome
+        && report.iter().nth(MAX_ISSUES - 1).is_none()
+    {
         report.append(path(), error);
     }
 }

@@ -13,4 +13,4 @@ pub use encode::Packet;
 pub(crate) use envelope::{Envelope, Field, Id, MAX_BATCH, MAX_META, Message, PacketType, check_depth};
 pub use error::{Error, Result, ResultExt};
 pub use event::{Event, Tracked};
-pub(crate) use refusals::Issue;
+pub(crate) use refusals::{Issue, MAX_ISSUES};

@@ -9,7 +9,8 @@ use super::Error;
 
 /// The most characters of a peer's own text that a message repeats.
 const MAX_QUOTED: usize = 256;
-const MAX_ISSUES: usize = 32;
+/// The most issues that a refusal lists.
+pub(crate) const MAX_ISSUES: usize = 32;
 
 /// One thing that is wrong with a call's arguments.
 #[derive(Debug, Serialize)]
@@ -34,10 +35,12 @@ impl Error {
 
     /// The protocol's 400, naming each field.
     pub(crate) fn invalid_arguments(issues: impl IntoIterator<Item = Issue>) -> Self {
-        let shorten = |issue: Issue| Issue { message: clip(&issue.message), ..issue };
+        let step = |step: Value| step.as_str().map(clip).map_or(step, Value::from);
+        let shorten =
+            |issue: Issue| Issue { message: clip(&issue.message), path: issue.path.into_iter().map(step).collect() };
         let issues: Vec<Issue> = issues.into_iter().take(MAX_ISSUES).map(shorten).collect();
         let describe = |issue: &Issue| {
-            let step = |step: &Value| step.as_str().map_or_else(|| step.to_string(), clip);
+            let step = |step: &Value| step.as_str().map_or_else(|| step.to_string(), str::to_owned);
             match issue.path.iter().map(step).collect::<Vec<_>>().join(".") {
                 path if path.is_empty() => issue.message.clone(),
                 path => format!("{path}: {}", issue.message),
