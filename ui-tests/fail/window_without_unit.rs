@@ -12,6 +12,9 @@ impl Auth {
 
     #[procedure(rate_limit(limit = 5, window = "a while"))]
     fn register(&self) {}
+
+    #[procedure(rate_limit(limit = 5, window = "15M"))]
+    fn refresh(&self) {}
 }
 
 fn main() {

@@ -55,6 +55,7 @@ fn a_wrong_override_is_refused_with_its_cause() {
     assert_mistakes(configured(json!({"files/upload": {"limit": 1}})).build(), &["the override of", "`cost` is above"]);
     assert_mistakes(serde_json::from_value::<Override>(json!({"max": 2})), &["unknown field `max`", "`limit`"]);
     assert_mistakes(serde_json::from_value::<Override>(json!({"window": "60"})), &["\"60\" is no duration"]);
+    assert_mistakes(serde_json::from_value::<Override>(json!({"window": "15M"})), &["minutes or months"]);
 }
 
 #[test]

@@ -231,6 +231,7 @@ impl Entry {
         let (name, written) = (&self.name, text.value.trim());
         let message = match humantime::parse_duration(written) {
             Ok(Duration::ZERO) => return Err(self.wrong("must be longer than zero")),
+            Ok(_) if written.contains('M') => "`M` could be minutes or months; write `m` or `months`".to_owned(),
             Ok(duration) => return Ok(duration),
             Err(_) if written.parse::<f64>().is_ok() => {
                 format!("`{name}` has no unit; write \"{written}s\" for seconds, or use `ms`, `m`, `h` or `d`")

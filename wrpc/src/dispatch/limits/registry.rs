@@ -48,7 +48,12 @@ pub struct Override {
 
 fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
     let parse = |text: String| {
-        humantime::parse_duration(&text).map_err(|cause| de::Error::custom(format!("{text:?} is no duration: {cause}")))
+        let mistake = match humantime::parse_duration(&text) {
+            Ok(_) if text.contains('M') => "`M` could be minutes or months; write `m` or `months`".to_owned(),
+            Ok(duration) => return Ok(duration),
+            Err(cause) => cause.to_string(),
+        };
+        Err(de::Error::custom(format!("{text:?} is no duration: {mistake}")))
     };
     Option::deserialize(deserializer)?.map(parse).transpose()
 }
