@@ -184,8 +184,9 @@ impl Context {
 
     /// Waits until the caller has cancelled, run out of time or gone.
     ///
-    /// None of those drops a running handler, so a half-done transfer is never left half done. A handler that can
-    /// stop early selects on this.
+    /// None of those drops a running handler, so a transfer is not left half done: it has until
+    /// [`Bounds::abandoned_timeout`](crate::Bounds::abandoned_timeout) to end. A handler that can stop early selects on
+    /// this.
     pub async fn cancelled(&self) {
         let told = self.0.on_cancel.notified();
         if !self.is_cancelled() {
