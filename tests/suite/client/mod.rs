@@ -117,6 +117,11 @@ impl Lab {
         self.feed(cx)
     }
 
+    #[subscription(max_open = 1)]
+    fn single(&self, cx: &Context) -> Result<impl Stream<Item = Result<Tracked<u64>>>> {
+        self.feed(cx)
+    }
+
     /// Counts from 0 as fast as it can.
     #[subscription]
     fn flood(&self, below: u64) -> impl Stream<Item = u64> {

@@ -163,6 +163,35 @@ async fn a_resumption_that_is_rate_limited_waits() {
 }
 
 #[tokio::test]
+async fn a_resumption_waits_for_room_under_max_open_and_a_first_attempt_does_not() {
+    let (lab, clock) = (Lab::new(), Clock::manual());
+    let server = lab.serve().await;
+    let client = ws(&server).clock(clock.clone()).connect().await.unwrap();
+    let mut feed = client.subscribe::<u64>("lab/single", ()).await.unwrap();
+    lab.expect(&["following"]).await;
+    lab.log.push(1);
+    assert_eq!(next(&mut feed).await.unwrap(), 1);
+    hang_up(&client).await;
+    reconnecting(&client, 1).await;
+    lab.log.push(2);
+
+    // It stands for a connection whose loss the server has not noticed.
+    let other = ws(&server).connect().await.unwrap();
+    let held = other.subscribe::<u64>("lab/single", ()).await.unwrap();
+    lab.expect(&["following"]).await;
+    let mut newer = client.subscribe::<u64>("lab/single", ()).await.unwrap();
+    let value = tokio::spawn(async move { next(&mut feed).await });
+    reconnect(&client, &clock).await;
+    assert_fails(next(&mut newer).await, 429, "too_many_subscriptions");
+    settle().await;
+    assert!(!value.is_finished());
+    drop(held);
+    echo(&other, 1).await.unwrap();
+    clock.advance(Duration::from_secs(4));
+    assert_eq!(value.await.unwrap().unwrap(), 2);
+}
+
+#[tokio::test]
 async fn a_client_that_had_a_connection_does_not_settle_for_http() {
     let (lab, clock) = (Lab::new(), Clock::manual());
     let (first, second) = (lab.serve().await, lab.serve().await);

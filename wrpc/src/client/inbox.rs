@@ -39,6 +39,8 @@ pub(super) enum Source {
     Subscription {
         request: Arc<Subscribe>,
         last_event_id: Option<Arc<str>>,
+        /// Whether it has been sent on any connection. Until then a refusal is its first answer.
+        asked: bool,
         resuming: bool,
     },
     Event(String),
@@ -135,8 +137,10 @@ impl Inboxes {
     /// The packets that open every live subscription on a new connection, oldest first.
     pub(super) fn resume(&mut self) -> Vec<(u64, Packet)> {
         let resume = |(id, inbox): (&u64, &mut Inbox)| {
-            let Source::Subscription { request, last_event_id, resuming } = &mut inbox.source else { return None };
-            *resuming = true;
+            let Source::Subscription { request, last_event_id, asked, resuming } = &mut inbox.source else {
+                return None;
+            };
+            *resuming |= std::mem::replace(asked, true);
             Some((*id, request.packet(*id, last_event_id.as_deref())))
         };
         self.all.iter_mut().filter_map(resume).collect()

@@ -78,7 +78,7 @@ impl Client {
         if table.ready {
             table.push(Lane::Ordinary, packet, Purpose::Subscribe(id));
         }
-        let source = Source::Subscription { request: Arc::clone(request), last_event_id, resuming };
+        let source = Source::Subscription { request: Arc::clone(request), last_event_id, asked: table.ready, resuming };
         Ok(Reader::new(self, &mut table, id, source))
     }
 }
@@ -96,7 +96,8 @@ impl<T: DeserializeOwned> Subscription<T> {
 
     /// How long to wait before asking again for a subscription that was running, if its refusal will pass.
     fn wait_to_resume(&self, error: &Error) -> Option<Duration> {
-        let is_busy = matches!(error.reason(), Some("draining" | "overloaded"));
+        // The last is met while the server has not noticed that the old connection is gone.
+        let is_busy = matches!(error.reason(), Some("draining" | "overloaded" | "too_many_subscriptions"));
         let backoff = || super::supervisor::backoff(&self.reader.client.shared.settings, 1);
         Patience(Duration::MAX).wait_for(error).or_else(|| is_busy.then(backoff))
     }
