@@ -150,3 +150,32 @@ async fn a_bad_answer_fails_its_call_and_gibberish_the_connection() {
     script.send("<html>");
     assert!(reconnecting(&client, 1).await.1.message().contains("not wRPC"));
 }
+
+#[tokio::test]
+async fn a_call_that_costs_more_than_its_limit_is_not_waited_out() {
+    let (client, mut script) = Script::start(Client::builder().wait_out_refusals(Duration::MAX)).await;
+    let call = spawn_call(&client, "any/thing", Value::Null);
+    let id = script.write().await[0]["id"].clone();
+    let error = json!({ "code": 429, "message": "", "details": { "reason": "cost_too_high", "retryAfterMs": 1000 } });
+    script.send(json!({ "type": "callback", "id": id, "error": error }));
+    assert_fails(call.await.unwrap(), 429, "cost_too_high");
+}
+
+#[tokio::test]
+async fn a_queued_event_outlasts_its_connection_unless_it_is_lossy() {
+    let (lab, clock) = (Lab::new(), Clock::manual());
+    let (connection, mut incoming) = mpsc::unbounded_channel::<Result<Bytes>>();
+    let stalled = futures_util::sink::unfold((), |(), _: Packet| std::future::pending::<Result<()>>());
+    let wire = dial::Wire::persistent(join(stream::poll_fn(move |task| incoming.poll_recv(task)), Box::pin(stalled)));
+    let port = dial::Port::new(&lab.router(), wrpc::Caller::named("test"));
+    let builder = Client::builder().dial(Once(Mutex::new(Some(wire)))).dial(port);
+    let client = builder.clock(clock.clone()).connect().await.unwrap();
+    for _ in 0..3 {
+        assert!(client.emit_lossy("lab/note", json!({ "text": "stale" })).unwrap());
+        settle().await;
+    }
+    client.emit("lab/note", json!({ "text": "kept" })).await.unwrap();
+    drop(connection);
+    reconnect(&client, &clock).await;
+    lab.expect(&["kept"]).await;
+}

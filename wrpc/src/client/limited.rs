@@ -49,7 +49,8 @@ impl Patience {
 
     /// How long to wait before trying again, if `error` is worth it.
     pub(super) fn wait_for(&mut self, error: &Error) -> Option<Duration> {
-        let wait = error.rate_limited().filter(|_| error.code() == 429)?.retry_after.max(Self::SHORTEST);
+        let will_pass = error.code() == 429 && error.reason() != Some("cost_too_high");
+        let wait = error.rate_limited().filter(|_| will_pass)?.retry_after.max(Self::SHORTEST);
         self.0 = self.0.checked_sub(wait)?;
         Some(wait)
     }

@@ -228,7 +228,9 @@ impl Table {
         (self.ready, self.paused, self.epoch) = (false, false, self.epoch + 1);
         let [early, ordinary] = &mut self.queues;
         early.clear();
-        ordinary.retain(|outgoing| matches!(outgoing.purpose, Purpose::Call(_) | Purpose::Event(_)));
+        ordinary.retain(|outgoing| {
+            matches!(outgoing.purpose, Purpose::Call(_) | Purpose::Event(_)) && !outgoing.packet.is_lossy()
+        });
         let unsent: HashSet<u64> = ordinary.iter().filter_map(Outgoing::call).collect();
         let error = Error::disconnected().with_cause(cause.clone());
         for (_, call) in self.calls.extract_if(|id, _| !unsent.contains(id)) {
