@@ -2,6 +2,7 @@
 
 use std::{net::UdpSocket, sync::atomic::Ordering, time::Duration};
 
+use futures_util::StreamExt;
 use serde_json::json;
 use wrpc::{
     Identity, Router,
@@ -145,7 +146,8 @@ async fn a_shutdown_delivers_the_last_answers_and_frees_the_port() {
         eventually(async || router.is_draining() && links(&router) == 1).await;
         app(&router).gate.open(1);
         assert_eq!(next(&mut wire).await.unwrap()["result"].as_str().unwrap().len(), 500_000);
-        assert_eq!(next(&mut wire).await.unwrap()["error"]["details"]["closeCode"], 1001);
+        let farewell = wire.next().await.unwrap().unwrap_err();
+        assert_eq!(farewell.details().unwrap()["closeCode"], 1001);
         assert_eq!(next(&mut wire).await, None);
     };
     assert!(soon(async { tokio::join!(router.shutdown(Duration::from_secs(20)), release).0 }).await);

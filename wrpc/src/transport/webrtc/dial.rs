@@ -21,7 +21,7 @@ use crate::{
     Clock, Error, Result,
     client::dial::{Dial, Options, Wire, misconfigured, unreachable},
     protocol::{Close, Packet},
-    transport::{Frame, join},
+    transport::{Frame, farewell, join},
 };
 
 /// Dials a [`PeerHost`](super::PeerHost), signaling over another transport that it drops once the channels are open.
@@ -114,7 +114,7 @@ impl WebRtc {
         let most = options.message_bytes;
         let messages = channel.incoming(most, Clock::system()).filter_map(move |frame| {
             ready(match frame {
-                Frame::Message(message) => Some(Ok(message)),
+                Frame::Message(message) => Some(farewell::screen(message)),
                 Frame::Closed(Close::TooLarge) => Some(Err(Error::too_large(most))),
                 Frame::Closed(close) if close != Close::Gone => Some(Err(unreachable(close.reason()))),
                 _ => None,
