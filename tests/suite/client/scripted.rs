@@ -126,6 +126,27 @@ async fn a_server_is_not_blamed_for_a_pong_that_waits_behind_unread_values() {
 }
 
 #[tokio::test]
+async fn a_stream_whose_backlog_cost_the_connection_does_not_start_afresh() {
+    for has_caught_up in [false, true] {
+        let (client, mut script) = Script::start(Client::builder().max_unread_bytes(1600)).await;
+        let mut values = client.subscribe::<String>("any/thing", ()).await.unwrap();
+        let id = script.write().await[0]["id"].clone();
+        script.send(json!({ "type": "data", "id": id, "data": "x".repeat(200) }));
+        settle().await;
+        next(&mut values).await.unwrap();
+        if has_caught_up {
+            script.pass(30).await;
+            script.send(json!({ "type": "pong" }));
+            script.pass(10).await;
+        }
+        drop(script);
+        reconnecting(&client, 1).await;
+        let ending = futures_util::FutureExt::now_or_never(values.next()).flatten();
+        assert_eq!(ending.map(|ending| ending.unwrap_err().code()), (!has_caught_up).then_some(507));
+    }
+}
+
+#[tokio::test]
 async fn pings_are_answered_and_strays_ignored() {
     let (client, mut script) = Script::start(Client::builder()).await;
     for kind in ["callback", "data", "end", "pong", "stream", "newer"] {

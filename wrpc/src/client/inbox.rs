@@ -52,6 +52,8 @@ struct Inbox {
     source: Source,
     items: VecDeque<Item>,
     bytes: usize,
+    /// Whether reading has paused for it since the server was last known to be there.
+    has_lagged: bool,
     reader: Option<Waker>,
 }
 
@@ -146,6 +148,25 @@ impl Inboxes {
         self.all.iter_mut().filter_map(resume).collect()
     }
 
+    pub(super) fn note_lag(&mut self) {
+        self.all.values_mut().for_each(|inbox| inbox.has_lagged |= inbox.bytes > 0);
+    }
+
+    pub(super) fn forget_lag(&mut self) {
+        self.all.values_mut().for_each(|inbox| inbox.has_lagged = false);
+    }
+
+    /// A server hangs up on a client that pauses for long. A stream that caused that and cannot resume must not start
+    /// afresh as if nothing had happened.
+    pub(super) fn end_laggards(&mut self) {
+        for inbox in self.all.values_mut() {
+            let cannot_resume = matches!(inbox.source, Source::Subscription { last_event_id: None, .. });
+            if std::mem::take(&mut inbox.has_lagged) && cannot_resume {
+                inbox.end(Item::End(Some(overflow())));
+            }
+        }
+    }
+
     pub(super) fn close(&mut self, error: &Error) {
         self.listeners.clear();
         for inbox in self.all.values_mut() {
@@ -187,7 +208,7 @@ impl Reader {
         if let Source::Event(name) = &source {
             inboxes.listeners.entry(name.clone()).or_default().push(id);
         }
-        inboxes.all.insert(id, Inbox { source, items: VecDeque::new(), bytes: 0, reader: None });
+        inboxes.all.insert(id, Inbox { source, items: VecDeque::new(), bytes: 0, has_lagged: false, reader: None });
         Self { client: client.clone(), id }
     }
 

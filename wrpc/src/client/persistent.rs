@@ -69,7 +69,9 @@ async fn heartbeat(shared: &Shared, signs: &Signs) -> Error {
         if signs.paused.load(Relaxed) {
             // The pong may be among what is unread, and so may the server's own pings: these stand in for the pongs.
             next = Duration::ZERO;
-        } else if !signs.heard.load(Relaxed) {
+        } else if signs.heard.load(Relaxed) {
+            shared.table.lock().inboxes.forget_lag();
+        } else {
             return unreachable("no answer to a ping");
         }
     }
@@ -91,6 +93,9 @@ impl Pump<'_> {
             let mut table = self.shared.table.lock();
             table.park(task.waker());
             table.paused = table.may_pause();
+            if table.paused {
+                table.inboxes.note_lag();
+            }
             (table.sendable(), table.paused, table.inboxes.comfortable())
         };
         if sendable > 0 && sendable < std::mem::take(&mut self.received.answers) {
