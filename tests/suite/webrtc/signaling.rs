@@ -1,11 +1,14 @@
 //! The signaling unit between two peers.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use wrpc::{Clock, Error, Identity, Router, transport::webrtc::Signaling};
 
-use super::{builder, raw::Visitor};
+use super::{builder, raw::Visitor, tasks};
 use crate::support::{
-    peer::{Peer, call, host, refusal},
+    eventually,
+    peer::{Peer, host, refusal},
     webrtc::start,
 };
 
@@ -87,17 +90,28 @@ async fn an_id_is_only_ever_the_callers_own() {
 }
 
 #[tokio::test]
-async fn a_member_whose_session_has_ended_hears_no_more() {
+async fn a_member_whose_session_has_ended_leaves_at_once_and_hears_no_more() {
     let router = builder().build().unwrap();
     let (mut ada, _) = member(&router, Some("ada")).await;
     let (mut bob, _) = member(&router, Some("bob")).await;
     event(&mut ada, "join").await;
     router.sessions().end_user("ada").await.unwrap();
-    signal(&mut bob, json!({"to": "ada", "room": "r", "message": {}})).await;
-    bob.send(call(1, "signaling/members", json!({"room": "r"}))).await;
     assert_eq!(event(&mut bob, "leave").await["id"], "ada");
-    assert_eq!(bob.recv().await["result"].as_array().unwrap().len(), 1);
+    signal(&mut bob, json!({"to": "ada", "room": "r", "message": {}})).await;
+    assert_eq!(bob.call("signaling/members", json!({"room": "r"})).await["result"].as_array().unwrap().len(), 1);
     ada.quiet().await;
+}
+
+#[tokio::test]
+async fn a_member_whose_session_expires_leaves_and_no_task_stays() {
+    let router = builder().clock(Clock::manual()).build().unwrap();
+    let before = tasks();
+    let (ada, _) = member(&router, Some("ada")).await;
+    let (mut guest, _) = member(&router, None).await;
+    router.clock().advance(Duration::from_secs(400 * 24 * 60 * 60));
+    assert_eq!(event(&mut guest, "leave").await["id"], "ada");
+    drop((ada, guest, member(&router, Some("bob")).await));
+    eventually(async || tasks() == before).await;
 }
 
 #[tokio::test]

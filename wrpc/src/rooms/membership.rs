@@ -26,6 +26,9 @@ pub(super) struct Membership {
 struct Ties {
     user: Option<Box<str>>,
     rooms: HashSet<Box<str>>,
+    /// Its receivers wait for it to be dropped.
+    #[cfg(feature = "webrtc")]
+    watched: Option<tokio::sync::watch::Sender<()>>,
 }
 
 /// Sets of connections by name, none of them empty.
@@ -73,6 +76,13 @@ impl Membership {
             self.ties.entry(id).or_default().user = Some(user.into());
             self.users.add(user, id, recipient);
         }
+    }
+
+    /// A channel that closes when the connection stops being this user's, if it is now.
+    #[cfg(feature = "webrtc")]
+    pub(super) fn watch_user(&mut self, id: ConnectionId, user: &str) -> Option<tokio::sync::watch::Receiver<()>> {
+        let ties = self.ties.get_mut(&id).filter(|ties| ties.user.as_deref() == Some(user))?;
+        Some(ties.watched.get_or_insert_default().subscribe())
     }
 
     pub(super) fn join(&mut self, id: ConnectionId, room: &str, most: usize) -> Result<bool> {

@@ -126,6 +126,15 @@ impl Rooms {
         self.0.membership.write().set_user(connection, user);
     }
 
+    /// Waits until a connection is no longer this user's.
+    #[cfg(feature = "webrtc")]
+    pub(crate) async fn user_gone(&self, connection: ConnectionId, user: &str) {
+        let watch = self.0.membership.write().watch_user(connection, user);
+        if let Some(mut watch) = watch {
+            let _closed = watch.changed().await;
+        }
+    }
+
     pub(crate) fn detach(&self, connection: ConnectionId) {
         self.0.membership.write().detach(connection);
     }

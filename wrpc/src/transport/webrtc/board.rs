@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 use serde_json::{Value, json, value::RawValue};
+use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{HOST_ID, HOST_ROOM, Signaling};
 use crate::{Connection, ConnectionId, Context, Error, Event, Result};
@@ -44,15 +45,39 @@ pub(super) struct Board {
 struct Seat {
     connection: Connection,
     card: Card,
-    /// Whom the connection was signed in as when it last joined or was named.
-    user: Option<String>,
+    user: Option<User>,
     rooms: Vec<String>,
+}
+
+/// Whom a seat's connection was first signed in as.
+struct User {
+    name: String,
+    _watch: DropGuard,
+}
+
+impl User {
+    /// Has the caller's seat cleared as soon as its connection stops being this user's.
+    fn of(cx: &Context) -> Option<Self> {
+        let (name, unseated) = (cx.session()?.user().to_owned(), CancellationToken::new());
+        let user = Self { name: name.clone(), _watch: unseated.clone().drop_guard() };
+        let (router, connection) = (cx.router().clone(), cx.connection().id());
+        tokio::spawn(async move {
+            unseated.run_until_cancelled(router.rooms().user_gone(connection, &name)).await;
+            let board = Signaling::of(&router).map(|signaling| signaling.board.lock());
+            // Checked under the lock, since the connection may have a new seat by now.
+            if let Some(mut board) = board.filter(|_| !unseated.is_cancelled()) {
+                board.unseat(connection);
+            }
+        });
+        Some(user)
+    }
 }
 
 impl Seat {
     /// A connection that stops being its user's may have been let in as that user.
     fn has_lapsed(&self) -> bool {
-        self.user.as_ref().is_some_and(|user| self.connection.session().is_none_or(|session| session.user() != user))
+        let is_gone = |user: &User| self.connection.session().is_none_or(|session| session.user() != user.name);
+        self.user.as_ref().is_some_and(is_gone)
     }
 }
 
@@ -76,7 +101,8 @@ impl Board {
     pub(super) fn name(&mut self, cx: &Context, wanted: Option<&str>, instance: Option<&str>) -> Result<String> {
         let seat = self.seat(cx)?;
         if seat.rooms.is_empty() {
-            let is_own = |id: &&str| seat.user.as_deref() == Some(id) && !id.starts_with(MADE_UP) && *id != HOST_ID;
+            let user = seat.user.as_ref().map(|user| user.name.as_str());
+            let is_own = |id: &&str| user == Some(id) && !id.starts_with(MADE_UP) && *id != HOST_ID;
             if let Some(id) = wanted.filter(is_own) {
                 seat.card.id = id.to_owned();
             }
@@ -185,7 +211,7 @@ impl Board {
             let card = Card { id: format!("{MADE_UP}{address}"), instance: address.clone(), address };
             Seat { connection: connection.clone(), card, user: None, rooms: Vec::new() }
         });
-        seat.user = seat.user.take().or_else(|| Some(cx.session()?.user().to_owned()));
+        seat.user = seat.user.take().or_else(|| User::of(cx));
         Ok(seat)
     }
 
@@ -193,7 +219,7 @@ impl Board {
         self.rooms.get(room).into_iter().flat_map(BTreeMap::values).filter_map(|(id, _)| self.seats.get(id))
     }
 
-    /// Clears the seats of those in a room whose session has ended. Until then they are only passed over.
+    /// Clears the seats of those in a room whose session has only just ended.
     fn sweep(&mut self, room: &str) {
         let lapsed: Vec<_> =
             self.seats_in(room).filter(|seat| seat.has_lapsed()).map(|seat| seat.connection.id()).collect();

@@ -44,7 +44,7 @@ type Admit = Box<dyn Fn(&Context, &str) -> Result<()> + Send + Sync>;
 /// # Ok::<_, wrpc::BuildError>(())
 /// ```
 pub struct Signaling {
-    board: Mutex<Board>,
+    pub(super) board: Mutex<Board>,
     admit: Option<Admit>,
     room_size: usize,
     /// The host inside this server, while there is one.
