@@ -16,17 +16,23 @@ use futures_util::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, time::sleep};
 use wrpc::{
-    Caller, Client, Context, Error, Identity, Result, Router, Server, Tracked, WebTransport,
+    Caller, Client, Context, Error, EventLog, Identity, Result, Router, Server, Tracked, WebTransport,
     client::dial,
     limit::Policy,
     transport::webrtc::{PeerHost, Signaling},
     unit,
 };
 
-#[derive(Default)]
 struct Lab {
     cancelled: AtomicUsize,
     notes: AtomicUsize,
+    log: EventLog<String>,
+}
+
+impl Default for Lab {
+    fn default() -> Self {
+        Self { cancelled: 0.into(), notes: 0.into(), log: EventLog::new(10) }
+    }
 }
 
 #[unit(access = "public", emits(noted = String, moved(lossy) = String, confirm(answer = bool) = String))]
@@ -97,6 +103,16 @@ impl Lab {
             }
             Tracked::new(number, number)
         })
+    }
+
+    #[procedure]
+    fn publish(&self, text: String) {
+        self.log.push(text);
+    }
+
+    #[subscription]
+    fn published(&self, cx: &Context) -> Result<impl Stream<Item = Result<Tracked<String>>>> {
+        self.log.follow(cx)
     }
 
     #[subscription]

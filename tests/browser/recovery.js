@@ -47,6 +47,21 @@ for (const transport of PERSISTENT) {
   });
 }
 
+it("a subscription that has had no value misses nothing", async (t) => {
+  const { kit } = await stage(t);
+  const first = await kit.evaluate(async ({ open, failure }) => {
+    let connections = 0;
+    // The hook runs before subscriptions resume.
+    const client = await open("ws", {
+      onConnect: (early) => early.call("lab/publish", { text: `connection ${++connections}` }),
+    });
+    const texts = client.subscribe("lab/published");
+    await failure(client.call("lab/kick"));
+    return (await texts.next()).value;
+  });
+  assert.equal(first, "connection 2");
+});
+
 it("falls back when WebTransport is unreachable, and meets the same bucket", async (t) => {
   const { kit } = await stage(t, "webtransport=https://127.0.0.1:4433/api");
   const seen = await kit.evaluate(async ({ open, failure }) => {

@@ -17,7 +17,7 @@ impl<T: serde::Serialize + serde::de::DeserializeOwned + Clone> Store<T> {
 
     #[subscription]
     fn watch(&self) -> wrpc::Result<impl Numbers> {
-        wrpc::EventLog::<u64>::new(1).follow(None)
+        wrpc::EventLog::<u64>::new(1).after("")
     }
 }
 

@@ -111,7 +111,7 @@ export class WrpcError extends Error {
 
 /** The values of a subscription. Leaving a `for await` loop unsubscribes, and the error that ends it is thrown. */
 export interface Subscription<Data> extends AsyncIterableIterator<Data> {
-  /** The id of the last tracked value that was read. */
+  /** The id of the last tracked value that was read, or before the first, where the server said that they begin. */
   readonly lastEventId: string | undefined;
   /** Unsubscribes. A loop over it ends without an error. */
   close(): void;

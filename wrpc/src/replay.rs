@@ -5,7 +5,7 @@ use std::{collections::VecDeque, fmt};
 use futures_util::{Stream, stream};
 use tokio::sync::watch;
 
-use crate::{Error, Result, Tracked};
+use crate::{Context, Error, Result, Tracked};
 
 /// The latest values of a feed, so that a subscriber that comes back misses none and sees none twice.
 ///
@@ -21,8 +21,8 @@ use crate::{Error, Result, Tracked};
 /// let seen = log.push("first");
 /// log.push("second");
 ///
-/// // A subscription returns `log.follow(cx.last_event_id())`.
-/// let mut values = std::pin::pin!(log.follow(Some(&seen))?);
+/// // A subscription returns `log.follow(cx)`, which is this for a subscriber that has seen the first.
+/// let mut values = std::pin::pin!(log.after(&seen)?);
 /// assert_eq!(values.next().await.unwrap()?.value, "second");
 /// # Ok(()) }
 /// ```
@@ -33,7 +33,7 @@ struct Ring<T> {
     epoch: u64,
     capacity: usize,
     values: VecDeque<T>,
-    /// The number of the next value to be pushed.
+    /// The number of the next value to be pushed. The first is 1, so that an empty log has a position too.
     next: u64,
 }
 
@@ -58,7 +58,7 @@ impl<T: Clone> EventLog<T> {
     /// A log that keeps the latest `capacity` values, and at least one.
     pub fn new(capacity: usize) -> Self {
         let epoch = std::hash::BuildHasher::hash_one(&std::hash::RandomState::new(), std::time::SystemTime::now());
-        Self(watch::Sender::new(Ring { epoch, capacity: capacity.max(1), values: VecDeque::new(), next: 0 }))
+        Self(watch::Sender::new(Ring { epoch, capacity: capacity.max(1), values: VecDeque::new(), next: 1 }))
     }
 
     /// Appends a value and returns its event id. It never waits for a subscriber.
@@ -75,12 +75,31 @@ impl<T: Clone> EventLog<T> {
         id
     }
 
-    /// The values after `last_event_id`, or with `None` those from now on. The stream ends when the log is dropped.
-    pub fn follow(&self, last_event_id: Option<&str>) -> Result<impl Stream<Item = Result<Tracked<T>>> + use<T>> {
-        let ring = self.0.subscribe();
-        let first = last_event_id.map_or_else(|| Some(ring.borrow().next), |id| ring.borrow().number_after(id));
-        let first = first.ok_or_else(cannot_resume)?;
-        Ok(stream::unfold(Some((ring, first)), |cursor| async move {
+    /// What a subscriber has yet to see: the values after its [last event id](Context::last_event_id), or for a new one
+    /// those from now on. The stream ends when the log is dropped.
+    pub fn follow(&self, cx: &Context) -> Result<impl Stream<Item = Result<Tracked<T>>> + use<T>> {
+        if let Some(id) = cx.last_event_id() {
+            return Ok(self.values_from(self.number_after(id)?));
+        }
+        let (first, latest) = {
+            let ring = self.0.borrow();
+            (ring.next, ring.id(ring.next - 1))
+        };
+        cx.starts_after(&latest)?;
+        Ok(self.values_from(first))
+    }
+
+    /// The values after the one with this event id. The stream ends when the log is dropped.
+    pub fn after(&self, event_id: &str) -> Result<impl Stream<Item = Result<Tracked<T>>> + use<T>> {
+        Ok(self.values_from(self.number_after(event_id)?))
+    }
+
+    fn number_after(&self, event_id: &str) -> Result<u64> {
+        self.0.borrow().number_after(event_id).ok_or_else(cannot_resume)
+    }
+
+    fn values_from(&self, first: u64) -> impl Stream<Item = Result<Tracked<T>>> + use<T> {
+        stream::unfold(Some((self.0.subscribe(), first)), |cursor| async move {
             let (mut ring, number) = cursor?;
             let value = {
                 let ring = ring.wait_for(|ring| ring.next > number).await.ok()?;
@@ -89,7 +108,7 @@ impl<T: Clone> EventLog<T> {
             };
             let cursor = value.is_some().then_some((ring, number + 1));
             Some((value.ok_or_else(cannot_resume), cursor))
-        }))
+        })
     }
 }
 

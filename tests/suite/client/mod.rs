@@ -102,7 +102,7 @@ impl Lab {
 
     #[subscription]
     fn feed(&self, cx: &Context) -> Result<impl Stream<Item = Result<Tracked<u64>>>> {
-        let values = self.log.follow(cx.last_event_id());
+        let values = self.log.follow(cx);
         self.note("following");
         values
     }

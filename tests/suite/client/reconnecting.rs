@@ -31,6 +31,26 @@ async fn a_restart_in_mid_subscription_leaves_no_gap_or_duplicate() {
 }
 
 #[tokio::test]
+async fn a_subscription_that_has_had_no_value_misses_nothing() {
+    // The second is refused once as it resumes.
+    for method in ["lab/feed", "lab/scarce"] {
+        let (lab, clock) = (Lab::new(), Clock::manual());
+        let server = crate::support::serve(&lab.builder().clock(clock.clone()).build().unwrap()).await;
+        let client = ws(&server).clock(clock.clone()).connect().await.unwrap();
+        let mut feed = client.subscribe::<u64>(method, ()).await.unwrap();
+        hang_up(&client).await;
+        reconnecting(&client, 1).await;
+        lab.log.push(1);
+        let value = tokio::spawn(async move { next(&mut feed).await });
+        reconnect(&client, &clock).await;
+        echo(&client, 1).await.unwrap();
+        settle().await;
+        clock.advance(Duration::from_secs(60));
+        assert_eq!(value.await.unwrap().unwrap(), 1, "{method}");
+    }
+}
+
+#[tokio::test]
 async fn a_server_that_cannot_resume_says_so() {
     let (lab, clock) = (Lab::new(), Clock::manual());
     let server = lab.serve().await;

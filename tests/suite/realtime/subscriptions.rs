@@ -53,7 +53,7 @@ impl Feed {
 
     #[subscription]
     fn log(&self, cx: &Context) -> Result<impl Stream<Item = Result<Tracked<u32>>>> {
-        self.log.follow(cx.last_event_id())
+        self.log.follow(cx)
     }
 
     #[subscription(max_open = 1)]
@@ -158,7 +158,7 @@ async fn a_log_replays_then_goes_live_or_says_that_it_cannot() {
     let mut peer = Peer::new(&router, host(1)).await;
 
     let restarted = EventLog::new(3).push(0);
-    for lost in [&ids[0], &restarted, "junk", &ids[4].replace("-4", "-5")] {
+    for lost in [&ids[0], &restarted, "junk", &ids[4].replace("-5", "-6")] {
         assert_eq!(refusal(&peer.ask(resume(lost)).await), (410, "cannot_resume"), "{lost}");
     }
     assert_eq!(peer.ask(resume(&ids[1])).await, json!({"type": "data", "id": 1, "data": 2, "eventId": ids[2]}));
@@ -168,6 +168,21 @@ async fn a_log_replays_then_goes_live_or_says_that_it_cannot() {
     }
     (6..10).for_each(|value| drop(feed.log.push(value)));
     assert_eq!(refusal(&peer.recv().await), (410, "cannot_resume"), "it fell behind by more than the log holds");
+}
+
+#[tokio::test]
+async fn only_a_new_subscriber_that_asks_is_told_its_position() {
+    let (router, feed) = serve();
+    let mut peer = Peer::new(&router, host(1)).await;
+    let mut asking = json!({"type": "subscribe", "id": 1, "method": "feed/log", "position": true});
+    let told = peer.ask(asking.clone()).await;
+    assert_eq!(told, json!({"type": "position", "id": 1, "eventId": told["eventId"].as_str().unwrap()}));
+    peer.send(subscribe(2, "feed/log", json!({}))).await;
+    peer.quiet().await;
+
+    feed.log.push(7);
+    asking["lastEventId"] = told["eventId"].clone();
+    assert_eq!(Peer::new(&router, host(1)).await.ask(asking).await["data"], 7);
 }
 
 #[tokio::test]

@@ -9,6 +9,7 @@ import { WrpcError, decodeError, failure } from "./error.js";
  * @typedef {object} Feed
  * @property {() => void} resume
  * @property {(data: unknown, eventId: string | undefined, size: number) => void} value
+ * @property {(eventId: string) => void} position Says where its values begin.
  * @property {(error: WrpcError | undefined) => void} end
  */
 
@@ -67,6 +68,7 @@ export class Inbox {
       if (type === "callback" && id === "") complaint = error;
       else if (type === "callback") this.#outbox.answer(id, error, packet.result);
       else if (type === "data") this.feeds.get(id)?.value(packet.data, packet.eventId, message.length / packets.length);
+      else if (type === "position") this.feeds.get(id)?.position(packet.eventId);
       else if (type === "end") this.feeds.get(id)?.end(error);
       else if (type === "event" && id !== undefined) void this.#answer(packet, signal);
       else if (type === "event") this.listeners.get(packet.name)?.tell(packet.data);

@@ -128,13 +128,18 @@ export class Subscription {
         this.#send();
       },
       value: (data, eventId, size) => this.#value({ data, eventId, size: size + UNREAD_OVERHEAD }),
+      position: (eventId) => {
+        this.#lastReceived ??= eventId;
+        this.#lastRead ??= eventId;
+      },
       end: (error) => this.#end(error),
     });
     if (outbox.isOpen) this.#send();
   }
 
   #send() {
-    const text = JSON.stringify({ ...this.#request, id: this.#id, lastEventId: this.#lastReceived });
+    const start = this.#lastReceived === undefined ? { position: true } : { lastEventId: this.#lastReceived };
+    const text = JSON.stringify({ ...this.#request, id: this.#id, ...start });
     this.#connection.outbox.push((this.#opening = { kind: "chore", text }));
   }
 

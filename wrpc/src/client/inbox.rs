@@ -25,6 +25,8 @@ pub(super) enum Item {
         text: String,
         event_id: Option<Arc<str>>,
     },
+    /// The subscription's values are those after this event id.
+    Position(Arc<str>),
     /// Events were dropped here.
     Overflow,
     /// The subscription was closed for being too far behind, and can go on from the value before this.
@@ -114,6 +116,15 @@ impl Inboxes {
             inbox.end(if resumable { Item::Suspended } else { Item::End(Some(overflow())) });
         }
         was_full
+    }
+
+    /// Takes the event id to resume from, for a subscription that has none yet.
+    pub(super) fn position(&mut self, id: u64, event_id: Arc<str>) {
+        let Some(inbox) = self.all.get_mut(&id) else { return };
+        if let Source::Subscription { last_event_id: last @ None, .. } = &mut inbox.source {
+            *last = Some(Arc::clone(&event_id));
+            inbox.push(Item::Position(event_id), &mut self.backlog);
+        }
     }
 
     pub(super) fn end(&mut self, id: u64, error: Option<Error>) {

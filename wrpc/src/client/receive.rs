@@ -49,6 +49,11 @@ impl Received {
                     table.unsubscribe(id);
                 }
             }
+            (PacketType::Position, Some(id)) => {
+                if let Some(event_id) = packet.string(Field::EventId)? {
+                    shared.table.lock().inboxes.position(id, event_id.into());
+                }
+            }
             (PacketType::End, Some(id)) => match error(packet) {
                 // The connection is about to end, and the next one will open the subscription.
                 Some(error) if error.reason() == Some("draining") && shared.settings.reconnects => {}

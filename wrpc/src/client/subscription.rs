@@ -89,7 +89,8 @@ impl<T: DeserializeOwned> Subscription<T> {
         poll_fn(|task| Pin::new(&mut *self).poll_next(task)).await
     }
 
-    /// The id of the last tracked value that was read. [`Client::with_last_event_id`] goes on from it.
+    /// The id of the last tracked value that was read, or before the first, where the server said that they begin.
+    /// [`Client::with_last_event_id`] goes on from it.
     pub fn last_event_id(&self) -> Option<&str> {
         self.last_event_id.as_deref()
     }
@@ -123,6 +124,10 @@ impl<T: DeserializeOwned> Stream for Subscription<T> {
                     this.last_event_id = event_id.or(this.last_event_id.take());
                     this.established = true;
                     return Poll::Ready(Some(decode(&text, this.request.method())));
+                }
+                Item::Position(event_id) => {
+                    this.last_event_id = Some(event_id);
+                    continue;
                 }
                 Item::End(None) => return Poll::Ready(None),
                 Item::End(Some(error)) if this.established => Err(error),

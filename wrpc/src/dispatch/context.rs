@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Clock, Error, Result, Session,
-    protocol::{Envelope, Field, Id, MAX_META},
+    protocol::{Envelope, Field, Id, MAX_META, Packet, encode},
 };
 
 /// One call: who made it, to what, and the means to act on its session and its answer. Clones are cheap.
@@ -46,6 +46,8 @@ pub(super) struct Extras {
     /// By [`Clock::now`].
     deadline: Option<Duration>,
     last_event_id: Option<String>,
+    /// Revision 1 has no `position` packet, so only a subscriber that asks gets one.
+    wants_position: bool,
     trace_parent: Option<String>,
     trace_state: Option<String>,
 }
@@ -141,6 +143,20 @@ impl Context {
     /// The id of the last value that a subscriber saw before it subscribed again.
     pub fn last_event_id(&self) -> Option<&str> {
         self.0.extras.as_ref()?.last_event_id.as_deref()
+    }
+
+    /// Tells a new subscriber that its values are those after this event id. If it reconnects before it has had one,
+    /// that id is its [`last_event_id`](Self::last_event_id), and so it misses nothing.
+    ///
+    /// [`EventLog::follow`](crate::EventLog::follow) does this itself. For a subscriber that came with an id, it does
+    /// nothing.
+    pub fn starts_after(&self, event_id: &str) -> Result<()> {
+        let asks = self.0.extras.as_ref().is_some_and(|extras| extras.wants_position && extras.last_event_id.is_none());
+        if let Some(id) = self.0.id.as_ref().filter(|_| asks && self.descriptor().kind() == Kind::Subscription) {
+            let packet = Packet::new(encode::position(id, event_id)?);
+            self.connection().0.outbox.push_if(packet, || !self.is_cancelled());
+        }
+        Ok(())
     }
 
     /// The W3C `traceparent` of the packet, or else of the request.
@@ -284,6 +300,7 @@ impl Extras {
             // To a JavaScript client, a timeout of zero means none.
             deadline: timeout.filter(|timeout| !timeout.is_zero()).and_then(|timeout| clock.now().checked_add(timeout)),
             last_event_id: text(Field::LastEventId)?,
+            wants_position: packet.raw(Field::Position) == Some("true"),
             trace_parent: text(Field::TraceParent)?,
             trace_state: text(Field::TraceState)?,
         })

@@ -59,6 +59,7 @@ pub(crate) enum PacketType {
     Ping,
     Pong,
     Data,
+    Position,
     End,
     Stream,
     Unknown,
@@ -84,6 +85,7 @@ pub(crate) enum Field {
     Timeout,
     LastEventId,
     EventId,
+    Position,
     TraceParent,
     TraceState,
     Result,
@@ -91,7 +93,7 @@ pub(crate) enum Field {
 }
 
 /// The keys of [`Field`], in its order.
-const RARE: [&str; 8] = ["meta", "timeout", "lastEventId", "eventId", "tp", "ts", "result", "error"];
+const RARE: [&str; 9] = ["meta", "timeout", "lastEventId", "eventId", "position", "tp", "ts", "result", "error"];
 
 impl<'a> Envelope<'a> {
     pub(crate) fn parse(text: &'a str) -> Result<Self> {
@@ -134,6 +136,7 @@ impl<'a> Envelope<'a> {
             "ping" => PacketType::Ping,
             "pong" => PacketType::Pong,
             "data" => PacketType::Data,
+            "position" => PacketType::Position,
             "end" => PacketType::End,
             "stream" => PacketType::Stream,
             _ => PacketType::Unknown,

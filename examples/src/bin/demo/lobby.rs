@@ -78,7 +78,9 @@ impl Lobby {
     #[subscription(rate_limit(limit = 60, window = "1m"), max_open = 20)]
     fn messages(&self, cx: &Context) -> Result<impl Stream<Item = Result<Tracked<Message>>>> {
         let recent = self.recent.lock().unwrap_or_else(PoisonError::into_inner);
-        self.log.follow(cx.last_event_id().or(recent.front().map(String::as_str)))
+        let start = cx.last_event_id().unwrap_or(&recent[0]);
+        cx.starts_after(start)?;
+        self.log.after(start)
     }
 
     /// Moves the caller's cursor, to fractions of the board's width and height.

@@ -80,6 +80,12 @@ pub(crate) fn data(id: &Id, data: &(impl Serialize + ?Sized), event_id: Option<&
     Ok(writer.close())
 }
 
+pub(crate) fn position(id: &Id, event_id: &str) -> Result<Vec<u8>> {
+    let mut writer = Writer::packet(r#"{"type":"position","id":"#, id);
+    writer.field(r#","eventId":"#, event_id)?;
+    Ok(writer.close())
+}
+
 pub(crate) fn end(id: &Id, error: Option<&Error>) -> Vec<u8> {
     Writer::packet(r#"{"type":"end","id":"#, id).close_with(error)
 }

@@ -55,7 +55,10 @@ impl Subscribe {
     }
 
     pub(crate) fn text(&self, id: u64, last_event_id: Option<&str>) -> Vec<u8> {
-        let resume = last_event_id.map(|last| format!(r#","lastEventId":{}"#, Value::from(last))).unwrap_or_default();
+        let resume = match last_event_id {
+            Some(last) => format!(r#","lastEventId":{}"#, Value::from(last)),
+            None => r#","position":true"#.into(),
+        };
         [format!(r#"{{"type":"subscribe","id":{id}{resume}"#).as_bytes(), &self.fields].concat()
     }
 
