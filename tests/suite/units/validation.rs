@@ -63,6 +63,7 @@ impl Forms {
     fn order(&self, _first: Line, _maybe: Option<Line>, _rest: Lines, _lent: &[Line]) {}
 
     #[procedure]
+    #[expect(clippy::boxed_local, reason = "the box is what is tested")]
     fn stock(&self, _by_id: HashMap<u64, Line>, _shelves: Shelves, _boxed: Box<[Line]>, _plain: Vec<(u8, Value)>) {}
 
     #[procedure]
