@@ -191,6 +191,7 @@ async fn bad_input_is_a_dead_letter_whole_and_the_consumer_goes_on() {
         (Message::new(r#"{"email":7}"#), "400 Invalid arguments: email"),
         (Message::new(r#"{"email":"nobody"}"#), "400 Invalid arguments: email"),
         (Message::new(vec![b' '; 5 << 20]), "413 The message is larger than"),
+        (Message::new("{}").with_header("x-padding", " ".repeat(17 << 20)), "413 The message is larger than"),
         (Message::new("{}").with_header("X-Wrpc-Format", "2"), "415 The message is in a format"),
     ];
     for (message, reason) in cases {

@@ -13,7 +13,7 @@ use tokio::sync::{Mutex as Line, OwnedMutexGuard, OwnedSemaphorePermit, Semaphor
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Args, Caller, Connection, Consumer, Context, Descriptor, Router, Target, UnitDescriptor,
+    Args, Bounds, Caller, Connection, Consumer, Context, Descriptor, Router, Target, UnitDescriptor,
     context::Cancel,
     limits::{ArgValues, Stage},
     load::{Amount, Slot},
@@ -171,7 +171,7 @@ impl Job {
     /// Runs the pipeline with `body` as the arguments. A message that is unreadable fails in it like any other.
     pub(crate) async fn run(self, body: Result<&[u8]>) -> Outcome {
         let (cx, intake) = (self.cx, &self.turn.intake);
-        let args = body.and_then(|body| arguments(body, intake.router.bounds().message_bytes));
+        let args = body.and_then(|body| arguments(body, self.turn.bytes, intake.router.bounds()));
         let amount = Amount::call(if args.is_ok() { self.turn.bytes } else { 0 });
         let _slot = loop {
             match Slot::reserve(cx.connection(), amount) {
@@ -204,9 +204,12 @@ impl Context {
     }
 }
 
-fn arguments(body: &[u8], most: usize) -> Result<Args> {
-    if body.len() > most {
-        return Err(Error::too_large(most));
+/// The arguments of a message that takes `bytes` with its headers.
+fn arguments(body: &[u8], bytes: usize, bounds: &Bounds) -> Result<Args> {
+    // One that can never have a slot must not wait for one.
+    let room = bounds.bytes_per_connection.min(bounds.bytes_per_address).min(bounds.bytes);
+    if body.len() > bounds.message_bytes || bytes > room {
+        return Err(Error::too_large(bounds.message_bytes.min(room)));
     }
     let text = str::from_utf8(body).map_err(Error::malformed)?;
     let text = text.strip_prefix('\u{feff}').unwrap_or(text);
