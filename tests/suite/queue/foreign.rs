@@ -3,11 +3,16 @@
 use std::sync::Arc;
 
 use async_nats::{HeaderMap, jetstream};
+use futures_util::future::join_all;
 use serde_json::json;
-use wrpc::{Router, broker::Queues, unit};
+use wrpc::{
+    Router,
+    broker::{Publisher, Queues},
+    unit,
+};
 
 use super::{Server, connect, dead_letters};
-use crate::support::{eventually, nats::Nats, peer::Journal, redis::Redis};
+use crate::support::{eventually, nats::Nats, peer::Journal, redis::Redis, soon};
 
 struct Mail(Journal);
 
@@ -74,4 +79,19 @@ async fn a_queue_that_is_deleted_comes_back() {
         router.publisher().publish("mail", &json!({"to": "later"})).await.unwrap();
         assert_eq!(journal.take(1).await, ["later"]);
     }
+}
+
+#[tokio::test]
+async fn publishers_wait_for_a_silent_redis_together() {
+    let redis = Redis::start().await;
+    let publisher = Publisher::new(connect(&redis.url()).await);
+    redis.query::<u32>("CLIENT KILL TYPE normal").await;
+    redis.pause();
+    // The first finds that the connection is gone, and the second round has to connect.
+    for _ in 0..2 {
+        let outcomes = soon(join_all((0..100).map(|_| publisher.publish("mail", &())))).await;
+        assert!(outcomes.into_iter().all(|outcome| outcome.unwrap_err().code() == 503));
+    }
+    redis.resume();
+    publisher.publish("mail", &()).await.unwrap();
 }

@@ -2,7 +2,12 @@
 
 mod database;
 
-use std::{pin::pin, time::Duration};
+use std::{
+    io,
+    pin::pin,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
 
 pub(crate) use database::Database;
 use futures_util::future::poll_immediate;
@@ -49,6 +54,8 @@ pub(crate) struct Server {
     client: Client,
     config: AsyncConnectionConfig,
     current: Mutex<Option<MultiplexedConnection>>,
+    /// How many attempts to connect have failed.
+    failures: AtomicU64,
 }
 
 /// A Lua script.
@@ -77,7 +84,7 @@ impl Connection {
         let config = AsyncConnectionConfig::new()
             .set_connection_timeout(Some(CONNECT_TIMEOUT))
             .set_response_timeout(Some(settings.timeout));
-        let server = Server { client, config, current: Mutex::default() };
+        let server = Server { client, config, current: Mutex::default(), failures: AtomicU64::default() };
 
         // Unlike `INFO`, this is open to users without the `@dangerous` commands.
         let slots = redis::cmd("CLUSTER").arg("SLOTS").exec_async(&mut server.current().await?).await;
@@ -153,11 +160,19 @@ impl Server {
         }
     }
 
+    /// Those who wait for an attempt to connect share its failure, or each would wait out all the attempts before its own.
     async fn current(&self) -> RedisResult<MultiplexedConnection> {
+        let failures = self.failures.load(Relaxed);
         let mut current = self.current.lock().await;
         let connection = match current.take() {
             Some(connection) => connection,
-            None => self.client.get_multiplexed_async_connection_with_config(&self.config).await?,
+            None if self.failures.load(Relaxed) != failures => {
+                return Err(io::Error::new(io::ErrorKind::NotConnected, "cannot connect to Redis").into());
+            }
+            None => {
+                let connected = self.client.get_multiplexed_async_connection_with_config(&self.config).await;
+                connected.inspect_err(|_| _ = self.failures.fetch_add(1, Relaxed))?
+            }
         };
         Ok(current.insert(connection).clone())
     }
