@@ -18,9 +18,9 @@ use super::{
     batch::Batch,
     count_lost,
     outgoing::HEARTBEAT,
-    relay::{Complaints, patiently},
+    relay::{complain, patiently},
 };
-use crate::Clock;
+use crate::{Clock, sparse::SparseLog};
 
 /// A node hears its own heartbeats, so a subscription that is silent for this long is broken.
 const SILENCE: Duration = HEARTBEAT.saturating_mul(3);
@@ -78,7 +78,7 @@ impl Incoming {
     }
 
     async fn stay_subscribed(&self, backplane: &dyn Backplane, clock: &Clock, keep: impl Fn(Bytes)) {
-        let (mut complaints, mut retry) = (Complaints::default(), FIRST_RETRY);
+        let (log, mut retry) = (SparseLog::new(), FIRST_RETRY);
         loop {
             match patiently(backplane.subscribe()).await {
                 Ok(mut messages) => {
@@ -89,9 +89,9 @@ impl Incoming {
                         keep(message);
                     }
                     self.subscribed.send_replace(false);
-                    complaints.make("subscribing to the backplane again", &"the subscription ended or fell silent");
+                    complain(&log, "subscribing to the backplane again", &"the subscription ended or fell silent");
                 }
-                Err(error) => complaints.make("cannot subscribe to the backplane", &error),
+                Err(error) => complain(&log, "cannot subscribe to the backplane", &error),
             }
             sleep(retry).await;
             retry = LAST_RETRY.min(retry * 2);

@@ -12,9 +12,9 @@ use super::{
     BACKLOG, Backplane,
     batch::{Draft, Note},
     count_lost,
-    relay::{Complaints, patiently},
+    relay::{complain, patiently},
 };
-use crate::Clock;
+use crate::{Clock, sparse::SparseLog};
 
 /// How often an idle node says where its numbers stand, so that a loss shows even if nothing follows it.
 pub(super) const HEARTBEAT: Duration = Duration::from_secs(5);
@@ -70,7 +70,7 @@ impl Outgoing {
 
     /// Publishes one batch at a time, which keeps the order and gathers what is pushed meanwhile.
     pub(super) async fn publish_on(&self, backplane: &dyn Backplane, clock: &Clock) {
-        let mut complaints = Complaints::default();
+        let log = SparseLog::new();
         loop {
             let (draft, next_heartbeat) = (self.take(), clock.now() + HEARTBEAT);
             let numbers = draft.numbers.clone();
@@ -80,7 +80,7 @@ impl Outgoing {
                 // It may have arrived after all, so it is not sent again.
                 let is_too_large = error.code() == 413;
                 count_lost(if is_too_large { "too_large" } else { "unsent" }, numbers.end - numbers.start);
-                complaints.make("cannot publish on the backplane", &error);
+                complain(&log, "cannot publish on the backplane", &error);
                 if !is_too_large {
                     sleep(PAUSE_AFTER_FAILURE).await;
                 }

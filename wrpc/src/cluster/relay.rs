@@ -9,17 +9,13 @@ use std::{
 
 use futures_util::FutureExt;
 use serde::Serialize;
-use tokio::{
-    task::AbortHandle,
-    time::{Instant, timeout},
-};
+use tokio::{task::AbortHandle, time::timeout};
 
 use super::{Backplane, Hearer, Topic, batch::Note, incoming::Incoming, outgoing::Outgoing};
-use crate::{Clock, Error, Result};
+use crate::{Clock, Error, Result, sparse::SparseLog};
 
 /// How long a backplane gets to publish or to subscribe.
 const PATIENCE: Duration = Duration::from_secs(10);
-const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Sends notes to the other nodes and takes theirs, until it is dropped.
 pub(crate) struct Relay {
@@ -88,15 +84,8 @@ pub(super) async fn patiently<T>(request: impl Future<Output = Result<T>>) -> Re
     timeout(PATIENCE, request).await.map_err(|_| Error::internal("no answer in time"))?
 }
 
-/// Keeps an outage from flooding the log.
-#[derive(Default)]
-pub(super) struct Complaints(Option<Instant>);
-
-impl Complaints {
-    pub(super) fn make(&mut self, what: &str, cause: &dyn fmt::Debug) {
-        if self.0.is_none_or(|last| last.elapsed() >= COMPLAINT_INTERVAL) {
-            self.0 = Some(Instant::now());
-            tracing::warn!(?cause, "{what}");
-        }
+pub(super) fn complain(log: &SparseLog, what: &str, cause: &dyn fmt::Debug) {
+    if let Some(unlogged) = log.admit_now() {
+        tracing::warn!(?cause, unlogged, "{what}");
     }
 }
