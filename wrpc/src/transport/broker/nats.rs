@@ -135,7 +135,9 @@ impl Listener for Subscription {
     fn leave(&mut self) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             // The client's own `drain` forgets a subscription before the server has, and drops what comes between.
-            // This count is too long for the server, which then unsubscribes at once, while the client goes on reading.
+            // The server (2.9 to 2.15 at least) takes a count of over nine digits as none and unsubscribes at once,
+            // while the client goes on reading. One that took it at its word would be left by the `unsubscribe` below,
+            // with the same loss as `drain`, which the conformance test would show.
             let left = async {
                 self.subscriber.unsubscribe_after(u64::MAX).await.map_err(unavailable)?;
                 round_trip(&self.client).await
