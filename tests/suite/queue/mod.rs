@@ -3,6 +3,7 @@
 mod conformance;
 mod consumers;
 mod crashes;
+mod embedded;
 mod foreign;
 mod pacing;
 

@@ -124,8 +124,14 @@ impl Router {
     }
 
     /// Makes a shutdown wait for work that outlasts its calls, such as telling a broker of their outcomes.
-    pub(crate) fn unfinished(&self) -> Result<Unfinished> {
-        Slot::reserve(&Connection::alone(self, Caller::named("wrpc")), Amount::bytes(1)).map(Unfinished)
+    pub(crate) fn unfinished(&self) -> Unfinished {
+        Unfinished(Slot::force(&Connection::alone(self, Caller::named("wrpc")), Amount::bytes(1)).0)
+    }
+
+    /// Waits until a shutdown has begun and no call is in flight.
+    pub(crate) async fn calls_drained(&self) {
+        self.draining().await;
+        self.0.load.without_calls().await;
     }
 }
 
@@ -173,12 +179,15 @@ impl Job {
         let (cx, intake) = (self.cx, &self.turn.intake);
         let args = body.and_then(|body| arguments(body, self.turn.bytes, intake.router.bounds()));
         let amount = Amount::call(if args.is_ok() { self.turn.bytes } else { 0 });
+        // A shutdown does not refuse it: the worker says when to stop.
         let _slot = loop {
-            match Slot::reserve(cx.connection(), amount) {
-                Ok(slot) => break slot,
-                Err(_) if intake.stop.run_until_cancelled(tokio::time::sleep(PAUSE)).await.is_some() => {}
-                Err(_) => return Outcome::Postponed,
+            if intake.stop.is_cancelled() {
+                return Outcome::Postponed;
             }
+            if let (slot, true) = Slot::force(cx.connection(), amount) {
+                break slot;
+            }
+            intake.stop.run_until_cancelled(tokio::time::sleep(PAUSE)).await;
         };
         let outcome = pipeline::run(cx, ready(args)).await;
         let state = std::mem::take(&mut *self.turn.state.lock());

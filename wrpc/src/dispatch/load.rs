@@ -110,9 +110,18 @@ impl Load {
 
     /// Waits, while draining, until nothing is in flight and `also` holds.
     pub(super) async fn idle(&self, also: impl Fn() -> bool) {
+        self.until(|usage| usage.0 == 0 && also()).await;
+    }
+
+    /// Waits, while draining, until no call is in flight.
+    pub(super) async fn without_calls(&self) {
+        self.until(|usage| usage.split().0 == 0).await;
+    }
+
+    async fn until(&self, holds: impl Fn(Amount) -> bool) {
         loop {
             let progress = self.progress.notified();
-            if self.usage.0.load(SeqCst) == 0 && also() {
+            if holds(Amount(self.usage.0.load(SeqCst))) {
                 return;
             }
             progress.await;
@@ -233,6 +242,12 @@ impl Slot {
     #[inline]
     pub(super) fn reserve(connection: &Connection, amount: Amount) -> Result<Self> {
         connection.reserve(amount).map(|()| Self(connection.clone(), amount))
+    }
+
+    /// Reserves `amount` in any case, also during a shutdown, and tells whether it fits the address and the server.
+    pub(super) fn force(connection: &Connection, amount: Amount) -> (Self, bool) {
+        connection.0.usage.add(amount, usize::MAX, usize::MAX);
+        (Self(connection.clone(), amount), connection.add_shared(amount).is_ok())
     }
 }
 

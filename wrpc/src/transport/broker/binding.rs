@@ -12,7 +12,7 @@ use super::{
     session::Sessions,
 };
 use crate::{
-    Caller, Result, Router,
+    Caller, Error, Result, Router,
     dispatch::consume::Unfinished,
     transport::{ForwardingHeader, request::relayed::Senders},
 };
@@ -89,7 +89,10 @@ impl Binding {
 
     /// Starts to serve, in a task of its own. Messages sent after this returns are answered.
     pub async fn start(self, bus: impl Bus) -> Result<Serving> {
-        let unfinished = self.router.unfinished()?;
+        let unfinished = self.router.unfinished();
+        if self.router.is_draining() {
+            return Err(Error::draining());
+        }
         let bus: Arc<dyn Bus> = Arc::new(bus);
         let inbox = frames::unique("wrpc-inbox-")?;
         let packets = bus.listen(&inbox).await?;

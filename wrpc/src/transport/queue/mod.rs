@@ -1,6 +1,7 @@
 //! Queues, their publisher, and the workers that feed a router's consumers.
 
 mod attempt;
+mod embedded;
 #[cfg(feature = "nats")]
 mod jetstream;
 pub(super) mod memory;

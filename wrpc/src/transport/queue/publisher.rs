@@ -5,15 +5,14 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::{FORMAT, Queues, worker};
+use super::{FORMAT, Queues, embedded::Embedded, worker};
 use crate::{
     Context, Error, Result, Router, RouterBuilder,
     dispatch::{Consumer, consume::Intake},
     protocol::encode,
-    transport::broker::{MemoryBroker, Message},
+    transport::broker::Message,
 };
 
 /// Puts messages on queues. Handlers have their router's as [`Context::publisher`]. Clones are cheap.
@@ -30,14 +29,6 @@ use crate::{
 pub struct Publisher {
     queues: Arc<dyn Queues>,
     embedded: Option<Arc<Embedded>>,
-}
-
-/// What is known of a broker that only one router can reach.
-struct Embedded {
-    consumed: Vec<&'static str>,
-    message_bytes: usize,
-    /// The consumers of a router that was built outside a runtime. They have nothing to do until the first message.
-    unstarted: Mutex<Vec<Arc<Intake>>>,
 }
 
 impl Publisher {
@@ -71,18 +62,16 @@ impl Publisher {
     }
 
     fn start(&self, intakes: Vec<Arc<Intake>>) {
-        intakes.into_iter().for_each(|intake| worker::spawn(intake, Arc::clone(&self.queues)));
-    }
-}
-
-impl Embedded {
-    /// Refuses what nobody would ever handle or see again.
-    fn check(&self, queue: &str, message: &Message) -> Result<()> {
-        if !self.consumed.contains(&queue) {
-            let advice = "declare a `#[consumer]` for it, or give the router a broker with `.queues(..)`";
-            return Err(Error::internal(format!("nothing consumes the queue `{queue}`: {advice}")));
+        for intake in intakes {
+            let (router, embedded) = (intake.router.clone(), self.embedded.clone());
+            let stop = async move {
+                match embedded {
+                    Some(embedded) => embedded.close(&router).await,
+                    None => router.draining().await,
+                }
+            };
+            worker::spawn(intake, Arc::clone(&self.queues), stop);
         }
-        if message.body.len() > self.message_bytes { Err(Error::too_large(self.message_bytes)) } else { Ok(()) }
     }
 }
 
@@ -134,12 +123,8 @@ impl Router {
     }
 
     fn embedded(&self, intakes: &[Arc<Intake>]) -> Publisher {
-        let consumed = intakes.iter().map(|intake| intake.consumer.queue).collect();
-        let embedded = Embedded { consumed, message_bytes: self.bounds().message_bytes, unstarted: Mutex::default() };
-        Publisher {
-            embedded: Some(Arc::new(embedded)),
-            ..Publisher::new(MemoryBroker::with_clock(self.clock().clone()))
-        }
+        let embedded = Arc::new(Embedded::new(self, intakes));
+        Publisher { queues: Arc::clone(&embedded) as _, embedded: Some(embedded) }
     }
 }
 

@@ -24,19 +24,19 @@ const BRIEF: Duration = Duration::from_micros(200);
 /// How many messages then get a task at once, before one is tried in place again.
 const SPAWNS: u32 = 128;
 
-pub(super) fn spawn(intake: Arc<Intake>, queues: Arc<dyn Queues>) {
-    // A router that is shutting down starts nothing.
-    let Ok(unfinished) = intake.router.unfinished() else { return };
+/// Takes messages until `stop`, which is at a shutdown's start or later.
+pub(super) fn spawn(intake: Arc<Intake>, queues: Arc<dyn Queues>, stop: impl Future<Output = ()> + Send + 'static) {
+    let unfinished = intake.router.unfinished();
     tokio::spawn(async move {
-        let _unfinished = unfinished;
+        let (_unfinished, mut stop) = (unfinished, pin!(stop));
         let source = tokio::select! {
             source = open(&*queues, intake.consumer.queue) => source,
-            () = intake.router.draining() => return,
+            () = &mut stop => return,
         };
         let (lease, settling) = (source.lease(), Fuse::terminated());
         let (held, attempts, settled) = Default::default();
         Worker { intake, queues, lease, held, attempts, settled, settling, must_extend: false, spawns: 0 }
-            .run(source)
+            .run(source, stop)
             .await;
     });
 }
@@ -66,9 +66,9 @@ struct Worker {
 }
 
 impl Worker {
-    async fn run(mut self, mut source: Box<dyn Source>) {
+    async fn run(mut self, mut source: Box<dyn Source>, stop: impl Future<Output = ()>) {
         let router = self.intake.router.clone();
-        self.work(Some(&mut *source), router.draining()).await;
+        self.work(Some(&mut *source), stop).await;
         self.intake.stop.cancel();
 
         let mut strays = Vec::new();
