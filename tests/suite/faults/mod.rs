@@ -56,7 +56,7 @@ impl Faulty {
 
     #[procedure]
     async fn hang(&self) {
-        std::future::pending().await
+        std::future::pending::<()>().await;
     }
 
     #[procedure]

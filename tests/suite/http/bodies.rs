@@ -132,8 +132,11 @@ async fn one_socket_carries_requests_that_succeed_fail_and_wait_to_continue() {
 async fn small_chunked_bodies_count_at_their_true_size() {
     let router = shop::router();
     let server = serve(&router).await;
-    let request = head("/api/shop/wait", "transfer-encoding: chunked") + "1\r\n{\r\n1\r\n}\r\n0\r\n\r\n";
+    let request = head("/api/shop/wait", "transfer-encoding: chunked") + "1\r\n{\r\n";
     let mut sockets = join_all((0..40).map(|_| server.raw(&request))).await;
+    // The rest is a round trip behind.
+    tokio::time::sleep(Duration::from_millis(200)).await;
+    join_all(sockets.iter_mut().map(|socket| socket.write("1\r\n}\r\n0\r\n\r\n"))).await;
     let shop = router.state::<shop::Shop>().unwrap();
     crate::support::eventually(async || shop.entered.load(std::sync::atomic::Ordering::SeqCst) == 40).await;
     shop.door.add_permits(40);

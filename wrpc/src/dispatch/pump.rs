@@ -136,7 +136,10 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Pump<'_,
                 return Poll::Ready(reason);
             }
         }
-        if read == Read::Interrupted || (!blocked && (unsent || read == Read::Congested)) {
+        if read == Read::Interrupted {
+            // Unlike a plain wake, this has the runtime look at other sockets first.
+            let _ = pin!(tokio::task::yield_now()).poll(task);
+        } else if !blocked && (unsent || read == Read::Congested) {
             task.waker().wake_by_ref();
         }
         Poll::Pending

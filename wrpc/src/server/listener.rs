@@ -5,7 +5,10 @@ use std::{
     io::{self, Write},
     net::SocketAddr,
     pin::{Pin, pin},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU8, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -37,6 +40,8 @@ use crate::{
 const MAX_HEAD: usize = 32 << 10;
 /// How long to wait when no socket can be accepted, as when the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// Left to hyper, a socket full of pipelined requests gets about a thousand answers before any other is looked at.
+const REFUSALS_PER_TURN: u8 = 8;
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What all of a listener's connections share.
@@ -120,7 +125,14 @@ impl Host {
             let _ = &ticket;
             timer.note_input();
         });
-        let service = service_fn(|request| self.answer(peer, request));
+        let refusals = &AtomicU8::new(0);
+        let service = service_fn(|request| async move {
+            let Ok(response) = self.answer(peer, request).await;
+            if response.status().is_client_error() && refusals.fetch_add(1, Relaxed).is_multiple_of(REFUSALS_PER_TURN) {
+                tokio::task::yield_now().await;
+            }
+            Ok::<_, Infallible>(response)
+        });
         let mut connection = builder.serve_connection(TokioIo::new(stream), service).with_upgrades();
 
         let draining = self.draining.child_token();

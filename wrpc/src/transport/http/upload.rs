@@ -24,6 +24,8 @@ use crate::{Error, Result};
 /// the next request, and a body of unknown length is counted at its true size.
 const SMALL: usize = 64 << 10;
 const PROMPTLY: Duration = Duration::from_millis(100);
+/// A body of unknown length is worth a longer wait: if it is late, it counts as the largest that it could be.
+const PROMPTLY_IF_UNSIZED: Duration = Duration::from_secs(5);
 
 /// A request's body, of which little or nothing has been read.
 pub(crate) enum Upload {
@@ -59,7 +61,9 @@ impl Upload {
         }
         // A client that expects `100 Continue` wants to hear of a refusal before it sends anything.
         if reader.body.is_end_stream() || (reader.least_size() <= SMALL && !headers.contains_key(EXPECT)) {
-            match within(PROMPTLY, reader.read_past(SMALL)).await {
+            let is_sized = reader.body.size_hint().exact().is_some();
+            let wait = if is_sized { PROMPTLY } else { PROMPTLY_IF_UNSIZED.min(patience) };
+            match within(wait, reader.read_past(SMALL)).await {
                 Some(Ok(true)) => return (Self::Whole(Ok(reader.finish())), Unread::default()),
                 Some(Err(error)) => return (Self::Whole(Err(error)), left()),
                 Some(Ok(false)) | None => {}
