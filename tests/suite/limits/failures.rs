@@ -195,3 +195,18 @@ async fn a_panic_in_the_function_spares_the_connection_and_keeps_the_charge() {
     assert_eq!(socket.call("auth/misjudged", json!({})).await.get("error"), None);
     assert_eq!(code(&socket.call("auth/misjudged", json!({})).await), 429);
 }
+
+#[tokio::test]
+async fn a_connection_that_a_hook_refuses_has_failed() {
+    fn check_key(cx: &Context) -> Result<()> {
+        if cx.caller().headers().contains_key("x-key") { Ok(()) } else { Err(Error::new(401, "No key")) }
+    }
+    let limit = wrpc::policy!(name = "connect", limit = 2, window = "60s", count = "failures");
+    let rig = Rig::new(Router::builder().connect_limit(limit).hooks(wrpc::Hooks::new().on_connect(check_key))).await;
+    for _ in 0..3 {
+        rig.ws_with("/api", &[("x-key", "1")]).await.unwrap();
+    }
+    for status in [401, 401, 429] {
+        assert_eq!(rig.ws_with("/api", &[]).await.unwrap_err().status, status);
+    }
+}

@@ -127,6 +127,8 @@ async fn the_connect_limit_counts_connections_on_any_transport_and_no_calls() {
 
     let refused = rig.ws_with("/api", &[]).await.unwrap_err();
     assert_eq!((refused.status, refused.header("retry-after")), (429, Some("60")));
+    let headers = ["limit", "remaining", "reset"].map(|name| refused.header(&format!("x-ratelimit-{name}")));
+    assert_eq!(headers, [Some("2"), Some("0"), Some("60")]);
     assert_eq!(rig.router.port(Caller::from_address(LOCALHOST)).await.unwrap_err().code(), 429);
     assert_eq!(rig.statuses("plain/a", 3).await, [200; 3]);
 }

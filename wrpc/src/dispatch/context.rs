@@ -36,6 +36,8 @@ pub(super) struct Shared {
     extras: Option<Box<Extras>>,
     values: Mutex<Extensions>,
     ledger: Ledger,
+    /// What the limits say of a connection that is opening. A request that stands alone has its own.
+    opening: Option<Box<Report>>,
     cancel: OnceLock<Cancel>,
     on_cancel: Notify,
 }
@@ -72,6 +74,7 @@ impl Context {
             extras,
             values: Mutex::default(),
             ledger: Ledger::default(),
+            opening: (target == Target::CONNECT).then(Box::default),
             cancel: OnceLock::new(),
             on_cancel: Notify::new(),
         }))
@@ -256,7 +259,13 @@ impl Context {
 
     #[inline]
     pub(crate) fn report(&self) -> Option<&Report> {
-        self.connection().0.head.as_ref().map(|head| &head.report)
+        self.connection().0.head.as_ref().map(|head| &head.report).or(self.0.opening.as_deref())
+    }
+
+    /// Whether this stands for the opening of a connection, which goes on after its pipeline has ended.
+    #[inline]
+    pub(super) fn is_opening(&self) -> bool {
+        self.0.opening.is_some()
     }
 }
 

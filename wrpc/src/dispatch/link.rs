@@ -25,13 +25,13 @@ impl Router {
 
     /// Like [`connect`](Self::connect), with the headers that an HTTP refusal should carry.
     pub(crate) async fn connect_with_headers(&self, caller: Caller) -> Result<Link, (Error, http::HeaderMap)> {
-        let with_headers = |error: Error| {
-            let wait = error.details().and_then(|details| details.get("retryAfterMs")?.as_u64());
-            let headers = wait.map(|millis| (http::header::RETRY_AFTER, millis.div_ceil(1000).into()));
-            (error, headers.into_iter().collect())
-        };
         let connection = Connection::persistent(self, caller);
         let cx = Context::new(&connection, Target::CONNECT, None, None);
+        let with_headers = |error: Error| {
+            let mut headers = http::HeaderMap::new();
+            cx.report().inspect(|report| self.limiter().write_headers(report, &mut headers));
+            (error, headers)
+        };
         self.register(&connection).map_err(with_headers)?;
         let mut link = Link { cx: cx.clone(), passed: 0 };
         let opening = async {
@@ -40,7 +40,9 @@ impl Router {
             cx.check_access()?;
             cx.entry().hooks.connection.open(&cx, &mut link.passed).await
         };
-        panics::contain(opening).await.map_err(with_headers)?;
+        let opened = panics::contain(opening).await;
+        cx.plan().settle(&cx, opened.as_ref().map(drop));
+        opened.map_err(with_headers)?;
         Ok(link)
     }
 

@@ -50,7 +50,9 @@ pub(super) fn run(
         let progress = Progress::default();
         let outcome = panics::contain(steps(&cx, args, &progress)).await;
         cx.connection().0.turns.take(&cx.0.ticket, Step::Handler);
-        cx.plan().settle(&cx, outcome.as_ref().map(drop));
+        if !cx.is_opening() {
+            cx.plan().settle(&cx, outcome.as_ref().map(drop));
+        }
         record(&cx, &outcome, progress.started.load(Relaxed));
         let (hooks, subscribed) = (&cx.entry().hooks, progress.subscribed.load(Relaxed));
         if subscribed > 0 || !(if outcome.is_ok() { hooks.on_response.is_empty() } else { hooks.on_error.is_empty() }) {
