@@ -1,0 +1,102 @@
+//! One side of a comparison: a server, its connections, and what they do.
+
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use cpu_time::{ProcessTime, ThreadTime};
+use tokio::task::JoinSet;
+use wrpc::client::dial::Wire;
+
+use crate::{
+    Result,
+    host::Host,
+    script::{self, Script},
+};
+
+/// How many events are published before the members read them.
+const EVENTS: usize = 4;
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Sample {
+    /// The server's CPU time for one operation.
+    pub(crate) cpu_nanos: f64,
+    /// Operations a second.
+    pub(crate) rate: f64,
+}
+
+pub(crate) struct Side {
+    load: Load,
+    _host: Host,
+}
+
+enum Load {
+    /// Each connection plays its script over and over. An operation is a call.
+    Calls(Vec<(Wire, Script)>),
+    /// An operation is an event's delivery to one member.
+    Room { publisher: Box<(Wire, Script)>, members: Vec<Wire>, event: Bytes },
+}
+
+impl Side {
+    /// One connection for each script.
+    pub(crate) async fn calls(host: Host, scripts: impl IntoIterator<Item = Script>) -> Result<Self> {
+        let mut callers = Vec::new();
+        for script in scripts {
+            callers.push((host.connect().await?, script));
+        }
+        Ok(Self { load: Load::Calls(callers), _host: host })
+    }
+
+    pub(crate) async fn room(host: Host, size: usize, payload: String) -> Result<Self> {
+        let (join, mut members) = (Script::calls(["bench/join"].into_iter(), "{}", "true"), Vec::new());
+        for _ in 0..size {
+            join.play(members.push_mut(host.connect().await?)).await?;
+        }
+        let publish = Script::calls(["bench/publish"; EVENTS].into_iter(), &payload, &size.to_string());
+        let event = format!(r#"{{"type":"event","name":"bench/message","data":{payload}}}"#).into();
+        let publisher = Box::new((host.connect().await?, publish));
+        Ok(Self { load: Load::Room { publisher, members, event }, _host: host })
+    }
+
+    /// All CPU time that is not this thread's is the server's, as the other side is idle meanwhile.
+    pub(crate) async fn run(&mut self, length: Duration) -> Result<Sample> {
+        let (start, process, thread) = (Instant::now(), ProcessTime::now(), ThreadTime::now());
+        let operations = self.load.run_until(start + length).await? as f64;
+        let cpu = process.elapsed().saturating_sub(thread.elapsed());
+        Ok(Sample { cpu_nanos: cpu.as_nanos() as f64 / operations, rate: operations / start.elapsed().as_secs_f64() })
+    }
+}
+
+impl Load {
+    async fn run_until(&mut self, end: Instant) -> Result<usize> {
+        let mut operations = 0;
+        match self {
+            Self::Calls(callers) => {
+                let mut tasks: JoinSet<_> = callers.drain(..).map(|caller| call_until(end, caller)).collect();
+                while let Some(ended) = tasks.join_next().await {
+                    let (calls, caller) = ended??;
+                    operations += calls;
+                    callers.push(caller);
+                }
+            }
+            Self::Room { publisher, members, event } => {
+                while operations == 0 || Instant::now() < end {
+                    operations += publisher.1.play(&mut publisher.0).await? * members.len();
+                    for member in &mut *members {
+                        for _ in 0..EVENTS {
+                            script::expect(&script::next(member).await?, event)?;
+                        }
+                    }
+                }
+            }
+        }
+        Ok(operations)
+    }
+}
+
+async fn call_until(end: Instant, (mut wire, script): (Wire, Script)) -> Result<(usize, (Wire, Script))> {
+    let mut calls = 0;
+    while calls == 0 || Instant::now() < end {
+        calls += script.play(&mut wire).await?;
+    }
+    Ok((calls, (wire, script)))
+}

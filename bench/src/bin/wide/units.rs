@@ -1,0 +1,91 @@
+//! Echoes that differ from `bench/echo` in one thing each.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::future::BoxFuture;
+use wrpc::{
+    __private::{Call, Output},
+    Context, Error, Result, Unit,
+    descriptor::{Descriptor, Kind, UnitDescriptor},
+    unit,
+};
+use wrpc_bench::{Bench, Payload};
+
+fn not_banned(cx: &Context) -> Result<()> {
+    if cx.caller().headers().contains_key("x-banned") { Err(Error::new(403, "Banned")) } else { Ok(()) }
+}
+
+pub(crate) struct Echoes;
+
+#[unit]
+impl Echoes {
+    #[procedure(rate_limit(limit = 1_000_000_000, window = "60s", key = "user"))]
+    async fn session(&self, #[args] payload: Payload) -> Payload {
+        payload
+    }
+
+    #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"), hooks(on_request = not_banned))]
+    async fn hook(&self, #[args] payload: Payload) -> Payload {
+        payload
+    }
+
+    #[procedure(
+        access = "public",
+        rate_limit(name = "by-address", limit = 1_000_000_000, window = "60s"),
+        rate_limit(name = "by-connection", limit = 1_000_000_000, window = "10s", key = "connection"),
+        rate_limit(name = "in-all", limit = 1_000_000_000, window = "1h", key = "global")
+    )]
+    async fn limits(&self, #[args] payload: Payload) -> Payload {
+        payload
+    }
+
+    #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s", key = "connection"))]
+    async fn apart(&self, #[args] payload: Payload) -> Payload {
+        payload
+    }
+
+    #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
+    async fn wait(&self, #[args] payload: Payload) -> Payload {
+        tokio::time::sleep(Duration::from_millis(1)).await;
+        payload
+    }
+
+    #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
+    async fn text(&self, #[args] text: String) -> String {
+        text
+    }
+}
+
+/// `bench/echo` under `N` names, each with its own limit. Its table is written out, as a thousand handlers would
+/// take minutes to compile.
+pub(crate) struct Many<const N: usize>(pub(crate) Arc<Bench>);
+
+macro_rules! thousand_names {
+    ($($digit:literal)*) => { thousand_names!(@hundreds [$($digit)*] $($digit)*) };
+    (@hundreds $all:tt $($a:literal)*) => { [$(thousand_names!(@tens $a $all $all)),*] };
+    (@tens $a:literal $all:tt [$($b:literal)*]) => { [$(thousand_names!(@ones $a $b $all)),*] };
+    (@ones $a:literal $b:literal [$($c:literal)*]) => { [$(concat!("many/echo", $a, $b, $c)),*] };
+}
+
+pub(crate) const METHODS: &[&str] = thousand_names!(0 1 2 3 4 5 6 7 8 9).as_flattened().as_flattened();
+
+impl<const N: usize> Unit for Many<N> {
+    const DESCRIPTOR: &'static UnitDescriptor = &UnitDescriptor::new(
+        "many",
+        file!(),
+        &const {
+            let echo = Bench::DESCRIPTOR.members()[0];
+            let (mut members, mut index) = ([echo; N], 0);
+            while index < N {
+                let member = Descriptor::new(METHODS[index], Kind::Procedure, file!());
+                members[index] = member.with_access(echo.access()).with_limits(echo.limits());
+                index += 1;
+            }
+            members
+        },
+    );
+
+    fn dispatch<'a>(unit: &'a Arc<Self>, _: usize, call: Call<'a>) -> BoxFuture<'a, Result<Output>> {
+        Bench::dispatch(&unit.0, 0, call)
+    }
+}
