@@ -97,6 +97,7 @@ impl<'a> Scanner<'a> {
 fn string_length(bytes: &[u8]) -> Option<(usize, bool)> {
     let (mut at, mut plain) = (1, true);
     loop {
+        at += ordinary_bytes(bytes.get(at..)?);
         match *bytes.get(at)? {
             b'"' => return Some((at + 1, plain)),
             b'\\' => (at, plain) = (at + 2, false),
@@ -104,6 +105,19 @@ fn string_length(bytes: &[u8]) -> Option<(usize, bool)> {
             _ => at += 1,
         }
     }
+}
+
+/// How many bytes come before a quote, a backslash, a control character or the last incomplete 16.
+#[inline]
+fn ordinary_bytes(bytes: &[u8]) -> usize {
+    let (lanes, rest) = bytes.as_chunks::<16>();
+    let special = lanes.iter().enumerate().find_map(|(index, lane)| {
+        let lane = u8x16::from_array(*lane);
+        let controls = lane.min(u8x16::splat(0x1f)).simd_eq(lane);
+        let found = (lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\')) | controls).to_bitmask();
+        (found != 0).then(|| 16 * index + found.trailing_zeros() as usize)
+    });
+    special.unwrap_or(bytes.len() - rest.len())
 }
 
 /// The length and depth of the array or object that `bytes` starts with.
@@ -173,5 +187,21 @@ impl Block {
             block.closing |= find(folded, b'}');
         }
         block
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_string_ends_at_its_quote_wherever_that_falls() {
+        for (before, after) in (0..40).flat_map(|before| (0..20).map(move |after| (before, after))) {
+            let (head, tail) = ("é".repeat(before / 2) + &" ".repeat(before % 2), "x".repeat(after));
+            let length = |middle: &str| string_length(format!("\"{head}{middle}\"{tail}").as_bytes());
+            assert_eq!(length(""), Some((before + 2, true)));
+            assert_eq!(length(r#"\"\\"#), Some((before + 6, false)));
+            assert_eq!((length("\u{1f}"), length("\\")), (None, None));
+        }
     }
 }
