@@ -82,6 +82,15 @@ fn in_axum() {
 }
 
 #[test]
+fn jwt() {
+    let mut program = Program::serve(env!("CARGO_BIN_EXE_jwt"));
+    let token = program.line_after("TOKEN=");
+    let plan = |token: &str| program.request("GET /api/plan", &format!("authorization: Bearer {token}"), "");
+    assert_eq!(plan(&token), (200, r#""pro""#.into()));
+    assert_eq!(plan(&format!("{token}x")).0, 403);
+}
+
+#[test]
 fn hand_written_limiter() {
     let program = Program::serve(env!("CARGO_BIN_EXE_hand_written_limiter"));
     assert_eq!(["/api/report"; 4].map(|path| program.get(path).0), [200, 200, 200, 429]);
