@@ -56,7 +56,8 @@ impl Soak {
 
     #[procedure]
     fn panic(&self) {
-        panic!("a panic on purpose");
+        // Past the process's panic hook, whose reports are no part of wrpc's log.
+        std::panic::resume_unwind(Box::new("a panic on purpose"));
     }
 
     #[procedure]

@@ -58,7 +58,7 @@ impl Site {
             while let Ok(Some(line)) = log.next_line().await {
                 count += 1;
                 if !(line.is_empty()
-                    || ["on purpose", "panicked at", "RUST_BACKTRACE", "INFO"].iter().any(|word| line.contains(word)))
+                    || ["on purpose", "INFO"].iter().any(|word| line.contains(word)))
                 {
                     eprintln!("server: {line}");
                 }
