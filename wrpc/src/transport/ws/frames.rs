@@ -18,11 +18,6 @@ impl Position {
         self.header_read == 0 && self.payload_left == 0 && !self.fragmented
     }
 
-    /// How many bytes of the current frame are still to come.
-    pub(super) fn left_of_frame(&self) -> usize {
-        self.payload_left.try_into().unwrap_or(usize::MAX)
-    }
-
     pub(super) fn advance(&mut self, mut bytes: &[u8]) {
         loop {
             let skipped = self.payload_left.min(bytes.len() as u64);

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use futures_util::{Sink, Stream};
 use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
@@ -116,7 +116,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
         step: impl FnOnce(&mut WebSocketContext, &mut Polled<'_, '_, T>) -> tungstenite::Result<R>,
     ) -> Poll<Result<R, Close>> {
         let codec = self.codec.get_or_insert_with(|| Box::new(WebSocketContext::new(Role::Server, Some(self.config))));
-        match step(codec, &mut Polled { wire: &mut self.wire, task, ahead: BytesMut::new() }) {
+        match step(codec, &mut Polled { wire: &mut self.wire, task }) {
             Ok(value) => Poll::Ready(Ok(value)),
             Err(tungstenite::Error::Io(error)) if error.kind() == io::ErrorKind::WouldBlock => Poll::Pending,
             Err(error) => Poll::Ready(Err(close_for(&error))),

@@ -6,14 +6,9 @@ use std::{
     task::{Context, Poll, ready},
 };
 
-use bytes::{Buf, BufMut, BytesMut};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio_util::io::poll_read_buf;
 
 use super::frames::Position;
-
-/// The most of a large frame that is read at once.
-const AHEAD: usize = 64 << 10;
 
 pub(super) struct Wire<T> {
     pub(super) stream: T,
@@ -31,13 +26,9 @@ impl<T: AsyncRead + Unpin> Wire<T> {
     /// Reads into an empty buffer.
     pub(super) fn poll_read(&mut self, task: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.stream).poll_read(task, buffer))?;
-        self.passed(buffer.filled());
-        Poll::Ready(Ok(()))
-    }
-
-    fn passed(&mut self, bytes: &[u8]) {
-        self.position.advance(bytes);
+        self.position.advance(buffer.filled());
         self.alive = true;
+        Poll::Ready(Ok(()))
     }
 }
 
@@ -45,34 +36,13 @@ impl<T: AsyncRead + Unpin> Wire<T> {
 pub(super) struct Polled<'a, 'task, T> {
     pub(super) wire: &'a mut Wire<T>,
     pub(super) task: &'a mut Context<'task>,
-    /// tungstenite asks for a little at a time. This never reaches past the frame, so it is all taken within the poll.
-    pub(super) ahead: BytesMut,
-}
-
-impl<T: AsyncRead + Unpin> Polled<'_, '_, T> {
-    fn read_ahead(&mut self) -> io::Result<()> {
-        let size = self.wire.position.left_of_frame().min(AHEAD);
-        self.ahead.reserve(size);
-        let mut room = (&mut self.ahead).limit(size);
-        or_would_block(poll_read_buf(Pin::new(&mut self.wire.stream), self.task, &mut room))?;
-        self.wire.passed(&self.ahead);
-        Ok(())
-    }
 }
 
 impl<T: AsyncRead + Unpin> Read for Polled<'_, '_, T> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.ahead.is_empty() {
-            if self.wire.position.left_of_frame() <= buffer.len() {
-                let mut buffer = ReadBuf::new(buffer);
-                or_would_block(self.wire.poll_read(self.task, &mut buffer))?;
-                return Ok(buffer.filled().len());
-            }
-            self.read_ahead()?;
-        }
-        let size = buffer.len().min(self.ahead.len());
-        self.ahead.copy_to_slice(&mut buffer[..size]);
-        Ok(size)
+        let mut buffer = ReadBuf::new(buffer);
+        or_would_block(self.wire.poll_read(self.task, &mut buffer))?;
+        Ok(buffer.filled().len())
     }
 }
 
