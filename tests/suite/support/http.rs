@@ -13,47 +13,47 @@ use tokio::{
     net::TcpStream,
 };
 
-use super::{LOCALHOST, Served, dial, soon};
+use super::{LOCALHOST, Served, dial, peer, soon};
 
 /// A request, which is sent by awaiting it.
-pub struct Request {
+pub(crate) struct Request {
     to: SocketAddr,
     from: IpAddr,
     request: http::Request<Full<Bytes>>,
 }
 
 #[derive(Debug)]
-pub struct Reply {
-    pub status: u16,
-    pub headers: HeaderMap,
-    pub body: Bytes,
+pub(crate) struct Reply {
+    pub(crate) status: u16,
+    pub(crate) headers: HeaderMap,
+    pub(crate) body: Bytes,
 }
 
 /// A call packet with the id 1.
-pub fn call(method: &str, args: Value) -> Value {
-    json!({ "type": "call", "id": 1, "method": method, "args": args })
+pub(crate) fn call(method: &str, args: Value) -> Value {
+    peer::call(1, method, args)
 }
 
 impl Served {
-    pub fn request(&self, verb: &str, path: &str) -> Request {
+    pub(crate) fn request(&self, verb: &str, path: &str) -> Request {
         Request::new(self.address, verb, path)
     }
 
-    pub fn get(&self, path: &str) -> Request {
+    pub(crate) fn get(&self, path: &str) -> Request {
         self.request("GET", path)
     }
 
-    pub fn post(&self, path: &str) -> Request {
+    pub(crate) fn post(&self, path: &str) -> Request {
         self.request("POST", path)
     }
 
     /// Posts a call packet.
-    pub fn call(&self, method: &str, args: Value) -> Request {
+    pub(crate) fn call(&self, method: &str, args: Value) -> Request {
         self.post("/api").json(call(method, args))
     }
 
     /// Opens a socket and writes these bytes.
-    pub async fn raw(&self, bytes: impl AsRef<[u8]>) -> Raw {
+    pub(crate) async fn raw(&self, bytes: impl AsRef<[u8]>) -> Raw {
         let mut raw = Raw(dial(LOCALHOST, self.address).await);
         raw.write(bytes).await;
         raw
@@ -61,41 +61,41 @@ impl Served {
 }
 
 impl Request {
-    pub fn new(to: SocketAddr, verb: &str, path: &str) -> Self {
+    pub(crate) fn new(to: SocketAddr, verb: &str, path: &str) -> Self {
         let request = http::Request::builder().method(verb).uri(path).body(Full::default()).unwrap();
         Self { to, from: LOCALHOST, request }
     }
 
-    pub fn from(mut self, address: impl Into<IpAddr>) -> Self {
+    pub(crate) fn from(mut self, address: impl Into<IpAddr>) -> Self {
         self.from = address.into();
         self
     }
 
-    pub fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
+    pub(crate) fn header(mut self, name: &str, value: impl AsRef<[u8]>) -> Self {
         let value = HeaderValue::from_bytes(value.as_ref()).unwrap();
         self.request.headers_mut().append(name.parse::<HeaderName>().unwrap(), value);
         self
     }
 
-    pub fn headers(self, headers: &[(&str, &str)]) -> Self {
+    pub(crate) fn headers(self, headers: &[(&str, &str)]) -> Self {
         headers.iter().fold(self, |request, (name, value)| request.header(name, value))
     }
 
-    pub fn json(self, value: Value) -> Self {
+    pub(crate) fn json(self, value: Value) -> Self {
         self.body("application/json", value.to_string())
     }
 
-    pub fn form(self, text: &str) -> Self {
+    pub(crate) fn form(self, text: &str) -> Self {
         self.body("application/x-www-form-urlencoded", text.to_owned())
     }
 
-    pub fn body(mut self, content_type: &str, body: impl Into<Bytes>) -> Self {
+    pub(crate) fn body(mut self, content_type: &str, body: impl Into<Bytes>) -> Self {
         *self.request.body_mut() = Full::new(body.into());
         self.header("content-type", content_type)
     }
 
     /// Sends the request on a stream that is already open.
-    pub async fn over(mut self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Reply {
+    pub(crate) async fn over(mut self, stream: impl AsyncRead + AsyncWrite + Send + Unpin + 'static) -> Reply {
         self.request.headers_mut().entry(header::HOST).or_insert(self.to.to_string().parse().unwrap());
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await.unwrap();
         tokio::spawn(connection);
@@ -119,24 +119,24 @@ impl IntoFuture for Request {
 
 impl Reply {
     #[track_caller]
-    pub fn json(&self) -> Value {
+    pub(crate) fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap_or_else(|error| panic!("{error} in {self:?}"))
     }
 
-    pub fn header(&self, name: &str) -> Option<&str> {
+    pub(crate) fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name).map(|value| value.to_str().unwrap())
     }
 
     /// The error object, whether it is bare or in a callback.
     #[track_caller]
-    pub fn error(&self) -> Value {
+    pub(crate) fn error(&self) -> Value {
         let body = self.json();
         body.get("error").unwrap_or(&body).clone()
     }
 
     /// Checks the status, and that the error gives this reason and a message with these words.
     #[track_caller]
-    pub fn assert_refused(&self, status: u16, reason: &str, words: &str) {
+    pub(crate) fn assert_refused(&self, status: u16, reason: &str, words: &str) {
         let error = self.error();
         assert_eq!(
             (self.status, &error["code"], &error["details"]["reason"]),
@@ -148,15 +148,15 @@ impl Reply {
 }
 
 /// A socket for what a proper client would not send.
-pub struct Raw(pub TcpStream);
+pub(crate) struct Raw(pub(crate) TcpStream);
 
 impl Raw {
-    pub async fn write(&mut self, bytes: impl AsRef<[u8]>) {
+    pub(crate) async fn write(&mut self, bytes: impl AsRef<[u8]>) {
         soon(self.0.write_all(bytes.as_ref())).await.unwrap();
     }
 
     /// The next response, head and body, as text.
-    pub async fn response(&mut self) -> String {
+    pub(crate) async fn response(&mut self) -> String {
         let mut bytes = Vec::new();
         while !bytes.ends_with(b"\r\n\r\n") {
             bytes.push(soon(self.0.read_u8()).await.unwrap());
@@ -169,7 +169,7 @@ impl Raw {
     }
 
     /// All that comes until the server closes or resets the socket.
-    pub async fn rest(mut self) -> Vec<u8> {
+    pub(crate) async fn rest(mut self) -> Vec<u8> {
         let mut bytes = Vec::new();
         let _ = soon(self.0.read_to_end(&mut bytes)).await;
         bytes

@@ -1,8 +1,7 @@
 //! Servers on loopback, and small clients for them that share no code with wrpc's own.
-#![allow(dead_code, unreachable_pub)]
 
 pub(crate) mod counters;
-pub mod http;
+pub(crate) mod http;
 pub(crate) mod log;
 pub(crate) mod nats;
 pub(crate) mod nginx;
@@ -11,7 +10,7 @@ pub(crate) mod redis;
 pub(crate) mod sse;
 pub(crate) mod webrtc;
 pub(crate) mod webtransport;
-pub mod ws;
+pub(crate) mod ws;
 
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
@@ -25,22 +24,22 @@ use tokio::{
 use wrpc::{Router, Server, ServerHandle};
 
 /// The address that clients call from unless told otherwise. Any of 127.0.0.0/8 makes another caller.
-pub const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
+pub(crate) const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
 /// A server on a free port, which stops when this is dropped.
-pub struct Served {
-    pub address: SocketAddr,
-    pub handle: ServerHandle,
-    pub task: JoinHandle<std::io::Result<()>>,
+pub(crate) struct Served {
+    pub(crate) address: SocketAddr,
+    pub(crate) handle: ServerHandle,
+    pub(crate) task: JoinHandle<std::io::Result<()>>,
 }
 
 /// Serves a router with the default settings.
-pub async fn serve(router: &Router) -> Served {
+pub(crate) async fn serve(router: &Router) -> Served {
     start(Server::new(router.clone())).await
 }
 
 /// Starts a server, leaving signals to the test runner.
-pub async fn start(server: Server) -> Served {
+pub(crate) async fn start(server: Server) -> Served {
     let listener = TcpListener::bind((LOCALHOST, 0)).await.unwrap();
     let (address, handle) = (listener.local_addr().unwrap(), server.handle());
     Served { address, handle, task: tokio::spawn(server.shutdown_on(std::future::pending()).serve(listener)) }
@@ -48,7 +47,7 @@ pub async fn start(server: Server) -> Served {
 
 impl Served {
     /// The URL of the API, as in `ws://127.0.0.1:4000/api`.
-    pub fn url(&self, scheme: &str) -> String {
+    pub(crate) fn url(&self, scheme: &str) -> String {
         format!("{scheme}://{}/api", self.address)
     }
 }
@@ -60,7 +59,7 @@ impl Drop for Served {
 }
 
 /// Opens a socket from a chosen loopback address.
-pub async fn dial(from: IpAddr, to: SocketAddr) -> TcpStream {
+pub(crate) async fn dial(from: IpAddr, to: SocketAddr) -> TcpStream {
     let socket = TcpSocket::new_v4().unwrap();
     socket.bind((from, 0).into()).unwrap();
     let stream = soon(socket.connect(to)).await.unwrap();
@@ -69,12 +68,12 @@ pub async fn dial(from: IpAddr, to: SocketAddr) -> TcpStream {
 }
 
 /// Fails the test instead of letting it hang.
-pub async fn soon<T>(future: impl Future<Output = T>) -> T {
+pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {
     tokio::time::timeout(Duration::from_secs(30), future).await.expect("nothing happened for 30 seconds")
 }
 
 /// Waits for something that another task is about to do.
-pub async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
+pub(crate) async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
     soon(async {
         while !condition().await {
             tokio::time::sleep(Duration::from_millis(5)).await;

@@ -18,25 +18,30 @@ use super::{
 };
 
 #[derive(Debug)]
-pub struct Ws {
-    pub stream: WebSocketStream<TcpStream>,
+pub(crate) struct Ws {
+    pub(crate) stream: WebSocketStream<TcpStream>,
     /// Those of the handshake's answer.
-    pub headers: HeaderMap,
+    pub(crate) headers: HeaderMap,
 }
 
 impl Served {
-    pub async fn ws(&self) -> Ws {
+    pub(crate) async fn ws(&self) -> Ws {
         self.ws_with("/api", &[]).await.unwrap()
     }
 
-    pub async fn ws_with(&self, path: &str, headers: &[(&str, &str)]) -> Result<Ws, Box<Reply>> {
+    pub(crate) async fn ws_with(&self, path: &str, headers: &[(&str, &str)]) -> Result<Ws, Box<Reply>> {
         Ws::open(LOCALHOST, self.address, path, headers).await
     }
 }
 
 impl Ws {
     /// Opens a WebSocket, or gives the answer that refused it.
-    pub async fn open(from: IpAddr, to: SocketAddr, path: &str, headers: &[(&str, &str)]) -> Result<Self, Box<Reply>> {
+    pub(crate) async fn open(
+        from: IpAddr,
+        to: SocketAddr,
+        path: &str,
+        headers: &[(&str, &str)],
+    ) -> Result<Self, Box<Reply>> {
         let mut request = format!("ws://{to}{path}").into_client_request().unwrap();
         for (name, value) in headers {
             request.headers_mut().insert(name.parse::<HeaderName>().unwrap(), value.parse().unwrap());
@@ -55,16 +60,16 @@ impl Ws {
         }
     }
 
-    pub async fn send(&mut self, packet: Value) {
+    pub(crate) async fn send(&mut self, packet: Value) {
         self.send_message(packet.to_string()).await;
     }
 
-    pub async fn send_message(&mut self, message: impl Into<Message>) {
+    pub(crate) async fn send_message(&mut self, message: impl Into<Message>) {
         soon(self.stream.send(message.into())).await.unwrap();
     }
 
     /// The next packet.
-    pub async fn receive(&mut self) -> Value {
+    pub(crate) async fn receive(&mut self) -> Value {
         match self.message().await {
             Message::Text(text) => serde_json::from_str(&text).unwrap(),
             other => panic!("expected a packet, got {other:?}"),
@@ -72,13 +77,13 @@ impl Ws {
     }
 
     /// Sends a call and gives the next packet.
-    pub async fn call(&mut self, method: &str, args: Value) -> Value {
+    pub(crate) async fn call(&mut self, method: &str, args: Value) -> Value {
         self.send(call(method, args)).await;
         self.receive().await
     }
 
     /// The code of the close frame, which must come next.
-    pub async fn close_code(&mut self) -> u16 {
+    pub(crate) async fn close_code(&mut self) -> u16 {
         match self.message().await {
             Message::Close(Some(frame)) => frame.code.into(),
             other => panic!("expected a close frame, got {other:?}"),
