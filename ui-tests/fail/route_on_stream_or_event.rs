@@ -6,7 +6,7 @@ struct Auth;
 impl Auth {
     #[subscription(http = "GET /sign-ins")]
     fn sign_ins(&self) -> Box<dyn Stream<Item = u8> + Send + Unpin> {
-        unimplemented!()
+        unreachable!("this case does not compile")
     }
 
     #[event(http = "POST /typing")]

@@ -8,12 +8,12 @@ struct Auth;
 impl Auth {
     #[subscription]
     fn sign_ins(&self) -> Box<dyn Stream<Item = SignIn> + Send + Unpin> {
-        unimplemented!()
+        unreachable!("this case does not compile")
     }
 
     #[subscription]
     fn sign_outs(&self) -> Box<dyn Stream<Item = Result<u64, String>> + Send + Unpin> {
-        unimplemented!()
+        unreachable!("this case does not compile")
     }
 }
 
