@@ -40,6 +40,8 @@
     allow(dead_code, unused_imports)
 )]
 
+mod backplane;
+pub mod broker;
 #[cfg(feature = "http")]
 pub mod browser;
 pub mod client;
@@ -90,26 +92,6 @@ pub use server::WebTransport;
 #[cfg(feature = "http")]
 pub use server::{Server, ServerHandle};
 pub use session::{Identity, Session};
-
-/// Message brokers: a router as a service on one, and the queues that feed its consumers.
-///
-/// | | Service ([`Bus`](broker::Bus)) | Queues ([`Queues`](broker::Queues)) | Feature |
-/// |-|-|-|-|
-/// | [`MemoryBroker`](broker::MemoryBroker) | yes | yes, and a router's default | |
-/// | `NatsBroker` | core NATS | JetStream | `nats` |
-/// | `RedisBroker` | | Redis Streams | `redis` |
-pub mod broker {
-    #[cfg(feature = "nats")]
-    pub use crate::transport::broker::NatsBroker;
-    #[cfg(feature = "http")]
-    pub use crate::transport::broker::{Binding, Serving};
-    #[cfg(feature = "redis")]
-    pub use crate::transport::queue::RedisBroker;
-    pub use crate::transport::{
-        broker::{Bus, Listener, MemoryBroker, Message},
-        queue::{Delivery, Publisher, Queues, Settlement, Source},
-    };
-}
 
 /// What `#[unit]` records about a unit and its members.
 pub mod descriptor {

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     Clock, Identity, Result, Rooms,
-    cluster::{Backplane, Relay},
+    backplane::{Backplane, Relay},
     session::{self, SessionStore, Sessions},
 };
 

@@ -19,7 +19,7 @@ use super::{
     load::{Amount, Slot},
     pipeline,
 };
-use crate::{Error, Result, ResultExt, limit::Key, protocol::check_depth};
+use crate::{Error, Result, ResultExt, counters::Key, protocol::check_depth};
 
 /// How many messages may wait for a key of their own while those behind them go on.
 const MAX_ASIDE: usize = 4096;

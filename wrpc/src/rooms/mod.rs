@@ -18,7 +18,7 @@ use parking_lot::RwLock;
 
 use crate::{
     Result,
-    cluster::{Hearer, Relay, Topic},
+    backplane::{Hearer, Relay, Topic},
     protocol::Packet,
 };
 

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ConnectionId, Shared, audience::Group};
 use crate::{
-    cluster::{Hearer, Topic},
+    backplane::{Hearer, Topic},
     protocol::Packet,
 };
 

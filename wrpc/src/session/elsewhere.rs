@@ -23,7 +23,7 @@ use super::{
 };
 use crate::{
     Clock, Result,
-    cluster::{Hearer, Relay, Task, Topic},
+    backplane::{Hearer, Relay, Task, Topic},
 };
 
 const INTERVAL: Duration = Duration::from_secs(30);

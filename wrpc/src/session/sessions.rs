@@ -15,7 +15,7 @@ use super::{
     holders::Holders,
     memory::MemorySessions,
 };
-use crate::{Clock, Error, Result, ResultExt, cluster::Relay};
+use crate::{Clock, Error, Result, ResultExt, backplane::Relay};
 
 pub(super) type Authenticator = Arc<dyn Fn(String) -> BoxFuture<'static, Result<Option<Identity>>> + Send + Sync>;
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Identity, SessionId};
-use crate::{Eager, Result, cluster::Backplane};
+use crate::{Eager, Result, backplane::Backplane};
 
 /// Keeps sessions. The default keeps them in this process's memory.
 ///

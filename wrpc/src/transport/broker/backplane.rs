@@ -5,7 +5,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
 
 use super::{Bus, NatsBroker, nats::token, unavailable};
-use crate::{Result, cluster::Backplane};
+use crate::{Result, backplane::Backplane};
 
 /// A [`Backplane`] on core NATS, which shares a [`NatsBroker`]'s connection.
 ///

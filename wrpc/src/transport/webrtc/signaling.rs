@@ -15,8 +15,7 @@ use super::{
 };
 use crate::{
     Connection, Context, Error, Result, ResultExt, Router, Unit,
-    dispatch::{Access, Call, Descriptor, Hooks, Output, UnitDescriptor},
-    limit::Policy,
+    dispatch::{Access, Call, Descriptor, Hooks, Output, UnitDescriptor, limits::Policy},
     unit,
 };
 

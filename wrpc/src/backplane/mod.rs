@@ -1,12 +1,4 @@
-//! Several nodes as one: the backplane that carries events, and the endings of sessions, between them.
-//!
-//! | Backplane | Feature |
-//! |-|-|
-//! | [`MemoryBackplane`] | |
-//! | `RedisBackplane` | `redis` |
-//! | `NatsBackplane` | `nats` |
-//!
-//! [`RouterBuilder::backplane`](crate::RouterBuilder::backplane) sets one.
+//! Numbered notes between nodes, over a [`Backplane`]. It does not know what a note says.
 
 mod batch;
 mod incoming;
@@ -28,8 +20,6 @@ pub(crate) use relay::{Relay, Task};
 #[cfg(feature = "redis")]
 pub use self::redis::RedisBackplane;
 use crate::Result;
-#[cfg(feature = "nats")]
-pub use crate::transport::broker::backplane::NatsBackplane;
 
 /// One channel on which every node hears every node, itself included.
 ///
