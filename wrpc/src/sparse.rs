@@ -7,39 +7,57 @@ use parking_lot::Mutex;
 use crate::Clock;
 
 const LINES: u32 = 10;
-const WINDOW: Duration = Duration::from_secs(10);
+pub(crate) const WINDOW: Duration = Duration::from_secs(10);
 
-/// Admits a few lines at once, and then one in each window for as long as more keep coming.
-pub(crate) struct SparseLog(Mutex<State>);
+/// A [`Throttle`] that threads share.
+pub(crate) struct SparseLog(Mutex<Throttle>);
 
-struct State {
+/// Admits some lines at once, and then one in each window for as long as more keep coming.
+pub(crate) struct Throttle {
+    at_once: u32,
     window_end: Duration,
     lines_left: u32,
     unlogged: u64,
 }
 
 impl SparseLog {
+    /// Admits a few lines at once.
     pub(crate) const fn new() -> Self {
-        Self(Mutex::new(State { window_end: Duration::ZERO, lines_left: 0, unlogged: 0 }))
+        Self(Mutex::new(Throttle::new(LINES)))
     }
 
-    /// If a line may be written, how many were left out before it.
+    /// Never admits more than one line in a window.
+    pub(crate) const fn single() -> Self {
+        Self(Mutex::new(Throttle::new(1)))
+    }
+
+    /// See [`Throttle::admit`].
     pub(crate) fn admit(&self, now: Duration) -> Option<u64> {
-        let mut state = self.0.lock();
-        if now >= state.window_end {
-            let is_flooded = state.unlogged > 0 && now < state.window_end + WINDOW;
-            (state.window_end, state.lines_left) = (now + WINDOW, if is_flooded { 1 } else { LINES });
-        }
-        if state.lines_left == 0 {
-            state.unlogged += 1;
-            return None;
-        }
-        state.lines_left -= 1;
-        Some(std::mem::take(&mut state.unlogged))
+        self.0.lock().admit(now)
     }
 
     /// Goes by the system's clock, for a log that belongs to no router.
     pub(crate) fn admit_now(&self) -> Option<u64> {
         self.admit(Clock::system().now())
+    }
+}
+
+impl Throttle {
+    pub(crate) const fn new(at_once: u32) -> Self {
+        Self { at_once, window_end: Duration::ZERO, lines_left: 0, unlogged: 0 }
+    }
+
+    /// If a line may be written, how many were left out before it.
+    pub(crate) fn admit(&mut self, now: Duration) -> Option<u64> {
+        if now >= self.window_end {
+            let is_flooded = self.unlogged > 0 && now < self.window_end + WINDOW;
+            (self.window_end, self.lines_left) = (now + WINDOW, if is_flooded { 1 } else { self.at_once });
+        }
+        if self.lines_left == 0 {
+            self.unlogged += 1;
+            return None;
+        }
+        self.lines_left -= 1;
+        Some(std::mem::take(&mut self.unlogged))
     }
 }

@@ -6,25 +6,20 @@ use std::{
         Arc, Weak,
         atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
-
-use parking_lot::Mutex;
 
 use super::{
     Charge, MemoryStore, OnStoreError, Outcome, Receipt, Store, StoreError, Verdict, Verdicts, refusals::Refusals,
     store::Stamp,
 };
-use crate::Eager;
+use crate::{Eager, sparse::SparseLog};
 
 /// How long a store has for one operation, unless it is told otherwise.
 pub(super) const DEADLINE: Duration = Duration::from_millis(500);
 
 /// The pause between attempts to reach a store that is down.
 const RETRY: Duration = Duration::from_millis(100);
-
-/// The least time between warnings: a store that can read but not write fails again after each recovery.
-const QUIET: Duration = Duration::from_secs(10);
 
 /// `store`, with a deadline and the failure rules unless it has them or needs none.
 ///
@@ -48,7 +43,8 @@ struct Shared<S> {
     deadline: Duration,
     down: AtomicBool,
     failures: AtomicU64,
-    warned: Mutex<Option<Instant>>,
+    /// A store that can read but not write fails again after each recovery.
+    log: SparseLog,
 }
 
 impl<S: Store> Failover<S> {
@@ -60,7 +56,7 @@ impl<S: Store> Failover<S> {
             deadline,
             down: AtomicBool::new(false),
             failures: AtomicU64::new(0),
-            warned: Mutex::default(),
+            log: SparseLog::single(),
         }))
     }
 
@@ -86,10 +82,8 @@ impl<S: Store> Failover<S> {
             self.0.failures.fetch_add(1, Relaxed);
             metrics::counter!("wrpc_limit_store_errors_total").increment(1);
             if !self.0.down.swap(true, Relaxed) {
-                let mut warned = self.0.warned.lock();
-                let logged = warned.is_none_or(|at| at.elapsed() >= QUIET);
+                let logged = self.0.log.admit_now().is_some();
                 if logged {
-                    *warned = Some(Instant::now());
                     tracing::warn!(%error, "each limit's `on_store_error` applies until the store answers again");
                 }
                 tokio::spawn(Recovery(Arc::downgrade(&self.0)).run(probe, now, logged));

@@ -9,7 +9,7 @@ use std::{
         Arc,
         atomic::{AtomicU8, Ordering::Relaxed},
     },
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use axum::{body::Body, extract::ConnectInfo, response::Response};
@@ -28,6 +28,7 @@ use super::deadline::HeadTimer;
 use crate::{
     Error,
     protocol::encode,
+    sparse::SparseLog,
     transport::{
         ClientAddress,
         census::{Census, Ticket},
@@ -42,7 +43,6 @@ const MAX_HEAD: usize = 32 << 10;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// Left to hyper, a socket full of pipelined requests gets about a thousand answers before any other is looked at.
 const REFUSALS_PER_TURN: u8 = 8;
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// What all of a listener's connections share.
 pub(super) struct Host {
@@ -59,20 +59,13 @@ pub(super) struct Host {
 impl Host {
     /// Accepts sockets until it is dropped. No error ends it: each passes with its socket, or when load falls.
     pub(super) async fn accept(self: Arc<Self>, listener: TcpListener) -> Infallible {
-        let mut warned: Option<Instant> = None;
-        let mut may_warn = || {
-            let due = warned.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL);
-            if due {
-                warned = Some(Instant::now());
-            }
-            due
-        };
+        let log = SparseLog::single();
         loop {
             let (stream, peer) = match listener.accept().await {
                 Ok(accepted) => accepted,
                 Err(error) if is_about_one_socket(&error) => continue,
                 Err(error) => {
-                    if may_warn() {
+                    if log.admit_now().is_some() {
                         tracing::error!(%error, "cannot accept connections, and will go on trying");
                     }
                     tokio::time::sleep(ACCEPT_PAUSE).await;
@@ -83,7 +76,7 @@ impl Host {
             match self.census.enter((!is_proxy).then_some(peer.ip())) {
                 Ok(ticket) => self.start(stream, peer, ticket),
                 Err(error) => {
-                    if may_warn() {
+                    if log.admit_now().is_some() {
                         tracing::warn!(%peer, %error, "turning sockets away; see `max_sockets` and `max_sockets_per_address`");
                     }
                     self.turn_away(stream, &error);

@@ -2,7 +2,7 @@
 
 use std::{
     collections::VecDeque,
-    fmt, mem,
+    fmt,
     net::IpAddr,
     time::{Duration, SystemTime},
 };
@@ -14,9 +14,8 @@ use super::{Decision, Limiter, key::Facts, stores::unavailable};
 use crate::{
     Caller, Result,
     counters::{Charge, Key, Outcome},
+    sparse::{Throttle, WINDOW},
 };
-
-const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A bucket that has refused calls lately, from [`Limiter::recent_refusals`].
 #[derive(Clone)]
@@ -136,18 +135,17 @@ pub(super) struct Recent {
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
     records: HashMap<Key, Record>,
     arrivals: VecDeque<Key>,
     total: u64,
-    unlogged: u64,
-    next_log: Duration,
+    log: Throttle,
 }
 
 impl Recent {
     pub(super) fn new(capacity: usize) -> Self {
-        Self { capacity, state: Mutex::default() }
+        let state = State { records: HashMap::default(), arrivals: VecDeque::new(), total: 0, log: Throttle::new(1) };
+        Self { capacity, state: Mutex::new(state) }
     }
 
     pub(super) fn note(&self, decision: &Decision, on_node: bool, facts: &Facts<'_>, now: Duration) {
@@ -172,12 +170,7 @@ impl Recent {
             state.arrivals.push_back(charge.key);
         }
 
-        if now < state.next_log {
-            state.unlogged += 1;
-            return;
-        }
-        state.next_log = now + LOG_INTERVAL;
-        let unlogged = mem::take(&mut state.unlogged);
+        let Some(unlogged) = state.log.admit(now) else { return };
         drop(state);
         tracing::info!(
             policy = decision.policy(),
@@ -185,7 +178,7 @@ impl Recent {
             ?outcome,
             shadow = decision.is_shadow(),
             unlogged,
-            "a call is over its rate limit; at most one is logged every {LOG_INTERVAL:?}"
+            "a call is over its rate limit; at most one is logged every {WINDOW:?}"
         );
     }
 }
