@@ -48,6 +48,8 @@ pub mod client;
 mod clock;
 pub mod cluster;
 mod counters;
+#[cfg(any(feature = "nats", feature = "redis", feature = "tls"))]
+mod crypto;
 mod dispatch;
 mod eager;
 pub mod limit;

@@ -75,10 +75,7 @@ impl Connection {
     pub(crate) async fn open(settings: &Settings) -> RedisResult<Self> {
         let info = settings.url.as_str().into_connection_info()?;
         if matches!(info.addr(), ConnectionAddr::TcpTls { .. }) {
-            // The client takes the process's provider, and panics if there is none and two are compiled in.
-            // One that the application has installed stays.
-            #[allow(deprecated, reason = "ring is the one provider of the whole crate")]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            crate::crypto::ensure_default();
         }
         let client = settings.client(info.clone())?;
         let config = AsyncConnectionConfig::new()

@@ -8,6 +8,8 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
+use crate::crypto;
+
 /// A certificate and its key, for [`Server::tls`](crate::Server::tls).
 ///
 /// To renew certificates without a restart, or to ask for clients' certificates, convert a [`rustls::ServerConfig`].
@@ -25,10 +27,7 @@ impl Tls {
         let chain = chain.map_err(|error| invalid("the certificate chain is not PEM", error))?;
         let key =
             PrivateKeyDer::from_pem_slice(key.as_ref()).map_err(|error| invalid("no private key in PEM", error))?;
-        // Named, because rustls cannot choose when another crate of the application turns on a second provider.
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but the other transports build on it")]
-        let provider = rustls::crypto::ring::default_provider();
-        ServerConfig::builder_with_provider(provider.into())
+        ServerConfig::builder_with_provider(crypto::provider().into())
             .with_safe_default_protocol_versions()
             .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key))
             .map(Self::from)

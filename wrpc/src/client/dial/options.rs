@@ -77,8 +77,7 @@ impl Options {
 
 #[cfg(feature = "client")]
 pub(super) fn tls(roots: Arc<rustls::RootCertStore>) -> Result<rustls::ClientConfig> {
-    #[allow(deprecated, reason = "ring has no post-quantum key exchange, but the other transports build on it")]
-    let builder = rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into());
+    let builder = rustls::ClientConfig::builder_with_provider(crate::crypto::provider().into());
     let builder = builder.with_safe_default_protocol_versions().map_err(misconfigured)?;
     Ok(builder.with_root_certificates(roots).with_no_client_auth())
 }

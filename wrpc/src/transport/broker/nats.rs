@@ -17,7 +17,7 @@ use futures_util::{Stream, StreamExt, future::BoxFuture};
 use percent_encoding::percent_decode_str;
 
 use super::{Bus, Listener, Message, frames, unavailable};
-use crate::{Error, Result};
+use crate::{Error, Result, crypto};
 
 /// How long the server gets to confirm something.
 pub(in crate::transport) const PATIENCE: Duration = Duration::from_secs(5);
@@ -43,9 +43,7 @@ impl NatsBroker {
     pub async fn connect(url: &str) -> Result<Self> {
         let address: ServerAddr = url.parse().map_err(unavailable)?;
         if address.tls_required() {
-            // The client panics without a provider if two are compiled in. The application's own choice stays.
-            #[allow(deprecated, reason = "ring is the one provider of the whole crate")]
-            let _ = async_nats::rustls::crypto::ring::default_provider().install_default();
+            crypto::ensure_default();
         }
         // The client itself ignores the credentials in a URL.
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
