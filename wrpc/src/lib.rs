@@ -54,6 +54,7 @@ mod dispatch;
 mod eager;
 pub mod limit;
 mod macros;
+mod network;
 mod protocol;
 #[cfg(feature = "redis")]
 mod redis;

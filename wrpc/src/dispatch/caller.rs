@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use http::{Extensions, HeaderMap};
 use serde_json::{Map, Value};
 
-use crate::{Identity, Session};
+use crate::{Identity, Session, network};
 
 /// Who is at the other end: an address or a name, with headers and credentials.
 ///
@@ -130,10 +130,10 @@ impl Caller {
         &self.extensions
     }
 
-    /// What per-address bounds count by: one host commonly has a whole IPv6 /64.
+    /// What per-address bounds count by.
     pub(crate) fn network(&self) -> Source {
         match self.source {
-            Source::Address(IpAddr::V6(address)) => Source::Address(IpAddr::V6((address.to_bits() >> 64 << 64).into())),
+            Source::Address(address) => Source::Address(network::of_host(address)),
             ref source => source.clone(),
         }
     }

@@ -8,7 +8,7 @@ use std::{
 
 use parking_lot::Mutex;
 
-use crate::{Error, Result};
+use crate::{Error, Result, network};
 
 pub(crate) struct Census {
     /// What is counted, in the plural.
@@ -34,7 +34,7 @@ impl Census {
 
     /// Counts one more from this address, or in the total alone.
     pub(crate) fn enter(self: &Arc<Self>, address: Option<IpAddr>) -> Result<Ticket> {
-        let address = address.map(network);
+        let address = address.map(network::of_host);
         let mut open = self.open.lock();
         if address.is_some_and(|address| open.by_address.get(&address).unwrap_or(&0) >= &self.most_per_address) {
             return Err(Error::refusal(
@@ -63,13 +63,5 @@ impl Drop for Ticket {
                 count.remove();
             }
         }
-    }
-}
-
-/// One host commonly has a whole IPv6 /64.
-pub(crate) fn network(address: IpAddr) -> IpAddr {
-    match address.to_canonical() {
-        IpAddr::V6(address) => IpAddr::V6((address.to_bits() >> 64 << 64).into()),
-        address => address,
     }
 }

@@ -9,6 +9,7 @@ use super::{ArgValues, KeyBy, KeyValue, Policy, Quota, policy::Cost};
 use crate::{
     Caller, Context, Error, Result,
     counters::{Charge, Key, Keyspace, Part},
+    network::unmapped,
 };
 
 /// What is known of whoever is charged.
@@ -168,10 +169,5 @@ impl Addresses {
 }
 
 fn parse_network(entry: &str) -> Option<IpNet> {
-    let network = entry.parse::<IpNet>().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from)).ok()?;
-    let host_bits = network.max_prefix_len() - network.prefix_len();
-    match network.network().to_canonical() {
-        address @ IpAddr::V4(_) => IpNet::new(address, 32_u8.checked_sub(host_bits)?).ok(),
-        IpAddr::V6(_) => Some(network),
-    }
+    entry.parse::<IpNet>().or_else(|_| entry.parse::<IpAddr>().map(IpNet::from)).ok().map(unmapped)
 }

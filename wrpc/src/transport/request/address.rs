@@ -12,6 +12,7 @@ use http::{HeaderMap, HeaderName, header::FORWARDED};
 use ipnet::IpNet;
 
 use super::forwarded::{self, X_FORWARDED_FOR};
+use crate::network::unmapped;
 
 /// The header in which trusted proxies report the address that they were called from.
 ///
@@ -130,13 +131,6 @@ impl Proxies {
 
 fn is_first(seen: &AtomicBool) -> bool {
     !seen.load(Ordering::Relaxed) && !seen.swap(true, Ordering::Relaxed)
-}
-
-/// `::ffff:10.0.0.0/104` is `10.0.0.0/8`.
-fn unmapped(network: IpNet) -> IpNet {
-    let IpNet::V6(v6) = network else { return network };
-    let v4 = v6.addr().to_ipv4_mapped().zip(v6.prefix_len().checked_sub(96));
-    v4.and_then(|(address, prefix)| IpNet::new(address.into(), prefix).ok()).unwrap_or(network)
 }
 
 /// Reads an address with or without brackets, a zone and a port.

@@ -1,0 +1,20 @@
+//! When two addresses, or two networks, are the same.
+
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+
+/// What per-address bounds count by: one host commonly has a whole IPv6 /64.
+pub(crate) fn of_host(address: IpAddr) -> IpAddr {
+    match address.to_canonical() {
+        IpAddr::V6(address) => IpAddr::V6((address.to_bits() >> 64 << 64).into()),
+        address => address,
+    }
+}
+
+/// `::ffff:10.0.0.0/104` is `10.0.0.0/8`.
+pub(crate) fn unmapped(network: IpNet) -> IpNet {
+    let IpNet::V6(v6) = network else { return network };
+    let v4 = v6.addr().to_ipv4_mapped().zip(v6.prefix_len().checked_sub(96));
+    v4.and_then(|(address, prefix)| IpNet::new(address.into(), prefix).ok()).unwrap_or(network)
+}
