@@ -16,6 +16,8 @@ pub(crate) use holders::{Holder, Holding};
 pub use identity::{Identity, Session, SessionId};
 pub use sessions::Sessions;
 pub(crate) use sessions::Settings;
+#[cfg(feature = "sse")]
+pub(crate) use sessions::random_token;
 pub use store::SessionStore;
 
 #[cfg(feature = "redis")]

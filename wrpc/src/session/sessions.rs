@@ -82,9 +82,7 @@ impl Sessions {
         if self.authenticator.is_some() {
             return Err(Error::internal("this router has an authenticator, so the application issues its own tokens"));
         }
-        let mut secret = [0; 32];
-        getrandom::fill(&mut secret).map_err(|error| error.to_string()).or_internal()?;
-        let token = URL_SAFE_NO_PAD.encode(secret);
+        let token = random_token()?;
 
         let expiry = identity.expiry().or_else(|| self.clock.wall().checked_add(self.lifetime));
         let session =
@@ -161,6 +159,13 @@ pub(super) async fn patiently<T>(clock: &Clock, request: impl Future<Output = T>
         answer = request => Ok(answer),
         () = async { clock.sleep(PATIENCE).await } => Err(Error::internal("no answer in time")),
     }
+}
+
+/// A secret that is strong enough to hold a session by.
+pub(crate) fn random_token() -> Result<String> {
+    let mut secret = [0; 32];
+    getrandom::fill(&mut secret).map_err(|error| error.to_string()).or_internal()?;
+    Ok(URL_SAFE_NO_PAD.encode(secret))
 }
 
 fn unavailable(cause: Error) -> Error {

@@ -2,7 +2,6 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use bytes::Bytes;
 use http::HeaderMap;
 use parking_lot::Mutex;
@@ -15,9 +14,9 @@ use super::{
     wire::{Posted, Wire},
 };
 use crate::{
-    Caller, Connection, Error, Result, ResultExt, Router,
+    Caller, Connection, Error, Result, Router,
     dispatch::Buffered,
-    session::SessionId,
+    session::{SessionId, random_token},
     transport::{
         census::{Census, Ticket},
         http::Endpoint,
@@ -99,9 +98,7 @@ impl Drop for Listing {
 
 /// Whoever signs in on a channel holds that session by this id alone, so it is as strong as a token.
 fn random_id() -> Result<Arc<str>> {
-    let mut id = [0; 32];
-    getrandom::fill(&mut id).map_err(|error| error.to_string()).or_internal()?;
-    Ok(URL_SAFE_NO_PAD.encode(id).into())
+    random_token().map(Arc::from)
 }
 
 /// All that a channel carries is charged to the caller that opened it, as on any connection.
