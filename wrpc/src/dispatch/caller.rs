@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use http::{Extensions, HeaderMap};
 use serde_json::{Map, Value};
 
-use crate::{Identity, Session, network};
+use crate::{Identity, network};
 
 /// Who is at the other end: an address or a name, with headers and credentials.
 ///
@@ -38,7 +38,8 @@ pub(super) enum Credentials {
     Token(String),
     Verified(Box<Identity>),
     /// The session of another connection, through which this one was set up.
-    Session(Session),
+    #[cfg(feature = "webrtc")]
+    Session(crate::Session),
 }
 
 impl Caller {

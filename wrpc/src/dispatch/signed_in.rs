@@ -80,6 +80,7 @@ impl Connection {
                 (Some(Credentials::Verified(identity)), _) => {
                     held(self.router().sessions().vouch(Identity::clone(identity)))
                 }
+                #[cfg(feature = "webrtc")]
                 (Some(Credentials::Session(session)), _) => held(Some(session.clone())),
                 (_, Some(token)) => self.present(token).await?,
                 (_, None) => return Ok(()),

@@ -12,7 +12,7 @@ use super::{
 /// The most packets in a batch.
 pub(crate) const MAX_BATCH: usize = 128;
 /// The deepest nesting of a payload, which is as deep as serde_json decodes.
-pub(crate) const MAX_DEPTH: usize = 127;
+const MAX_DEPTH: usize = 127;
 /// The most bytes of a packet's `meta`.
 pub(crate) const MAX_META: usize = 2048;
 const MAX_ID: usize = 255;
