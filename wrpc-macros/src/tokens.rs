@@ -2,7 +2,7 @@
 
 use proc_macro2::{Group, Ident, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
-use syn::{Expr, Type};
+use syn::{Expr, Generics, Type};
 
 /// The expression inside the invisible group that `macro_rules!` puts around a fragment.
 pub(crate) fn bare_expr(expr: &Expr) -> &Expr {
@@ -74,4 +74,12 @@ pub(crate) fn replace(tokens: impl ToTokens, with: &dyn Fn(&Ident, bool) -> Opti
 /// A type with its lifetimes left to inference, all but `'static`.
 pub(crate) fn without_lifetimes(ty: &Type) -> TokenStream {
     replace(ty, &|name, is_lifetime| (is_lifetime && name != "static").then(|| quote!(_)))
+}
+
+/// The first token that depends on the unit's type or const parameters.
+pub(crate) fn generic_in(ty: TokenStream, generics: &Generics) -> Option<TokenTree> {
+    let types = generics.type_params().map(|param| &param.ident);
+    let names: Vec<_> = types.chain(generics.const_params().map(|param| &param.ident)).collect();
+    let is_generic = |ident: &Ident| names.contains(&ident) || (ident == "Self" && !names.is_empty());
+    find(ty, &|token| matches!(token, TokenTree::Ident(ident) if is_generic(ident)))
 }

@@ -1,6 +1,6 @@
 //! `client` on a unit, and `client(..)` on a member.
 
-use proc_macro2::{Ident, TokenStream, TokenTree};
+use proc_macro2::{Ident, TokenTree};
 use quote::{ToTokens, format_ident};
 use syn::{
     Expr, GenericArgument, Generics, PathArguments, ReturnType, Token, Type, TypeParamBound,
@@ -13,7 +13,7 @@ use super::options::{Entry, Options};
 use crate::{
     errors::Errors,
     model::{Holder, Kind, Member, Returns, Unit},
-    tokens::{self, bare_type, last_segment, wrapped_in},
+    tokens::{self, bare_type, generic_in, last_segment, wrapped_in},
 };
 
 /// The name of the unit's client, if it has one.
@@ -147,12 +147,4 @@ fn fits(member: &Member, generics: &Generics, listeners: &[Ident]) -> syn::Resul
         return Err(syn::Error::new_spanned(sent, message));
     }
     Ok(())
-}
-
-/// The first token that depends on the unit's type or const parameters.
-pub(crate) fn generic_in(ty: TokenStream, generics: &Generics) -> Option<TokenTree> {
-    let types = generics.type_params().map(|param| &param.ident);
-    let names: Vec<_> = types.chain(generics.const_params().map(|param| &param.ident)).collect();
-    let is_generic = |ident: &Ident| names.contains(&ident) || (ident == "Self" && !names.is_empty());
-    tokens::find(ty, &|token| matches!(token, TokenTree::Ident(ident) if is_generic(ident)))
 }

@@ -24,7 +24,7 @@ use self::{
     names::Case,
     options::{Entry, Options, Usage},
 };
-pub(crate) use self::{client::generic_in, limit::shared_policy, member::without_helpers};
+pub(crate) use self::{limit::shared_policy, member::without_helpers};
 use crate::{errors::Errors, model::Unit, tokens::last_segment};
 
 const OPTIONS: &[Usage] = &[

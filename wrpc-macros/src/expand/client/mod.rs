@@ -9,8 +9,7 @@ use syn::spanned::Spanned;
 use super::ident;
 use crate::{
     model::{Emitted, Holder, Kind, Member, Param, Place, Signature, Unit},
-    parse::generic_in,
-    tokens::{is_named, wrapped_in},
+    tokens::{generic_in, is_named, wrapped_in},
 };
 
 pub(super) fn client(unit: &Unit) -> Option<TokenStream> {

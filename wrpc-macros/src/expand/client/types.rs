@@ -6,8 +6,7 @@ use syn::{GenericArgument, PathArguments, Type, parse_quote, spanned::Spanned};
 
 use crate::{
     model::{Returns, Unit},
-    parse::generic_in,
-    tokens::{self, bare_type, is_named, last_segment, wrapped_in},
+    tokens::{self, bare_type, generic_in, is_named, last_segment, wrapped_in},
 };
 
 /// Types that nobody takes as the name of an alias for a `Result`.
