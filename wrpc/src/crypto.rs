@@ -2,9 +2,6 @@
 //!
 //! It is always named, because rustls cannot choose when another crate of the application turns on a second provider.
 
-#[cfg(not(any(feature = "redis", feature = "tls")))]
-use async_nats::rustls;
-
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, but QUIC and WebRTC build on it")]
 pub(crate) fn provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()

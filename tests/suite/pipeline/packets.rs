@@ -39,6 +39,15 @@ async fn an_id_is_echoed_as_it_came() {
 }
 
 #[tokio::test]
+async fn floats_come_back_as_they_were_sent() {
+    let (router, _) = serve(|builder| builder);
+    let mut peer = Peer::new(&router, host(1)).await;
+    let floats = Value::from_iter((1..500).map(|n| f64::from(n).sqrt() / 7.0));
+    peer.send(call(1, "work/echo", json!({"value": floats}))).await;
+    assert!(peer.0.recv().await.unwrap().contains(&floats.to_string()));
+}
+
+#[tokio::test]
 async fn bad_packets_get_the_protocols_error() {
     let deep =
         format!(r#"{{"type":"call","id":1,"method":"work/echo","args":{}{}}}"#, "[".repeat(9999), "]".repeat(9999));

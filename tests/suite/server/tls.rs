@@ -17,7 +17,7 @@ fn certificate() -> rcgen::CertifiedKey<rcgen::KeyPair> {
 #[tokio::test]
 async fn https_and_secure_websockets_are_served() {
     let own = certificate();
-    let tls = Tls::from_pem(own.cert.pem(), own.signing_key.serialize_pem()).unwrap();
+    let tls = Tls::from_pem(format!("\u{feff}{}", own.cert.pem()), own.signing_key.serialize_pem()).unwrap();
     let server = start(Server::new(shop::router()).tls(tls).header_timeout(Duration::from_secs(1))).await;
     let mut roots = rustls::RootCertStore::empty();
     roots.add(own.cert.der().clone()).unwrap();

@@ -101,7 +101,7 @@ impl Builder {
         use rustls::pki_types::{CertificateDer, pem::PemObject};
 
         let pem = pem.as_ref();
-        let roots = CertificateDer::pem_slice_iter(pem.strip_prefix("\u{feff}".as_bytes()).unwrap_or(pem));
+        let roots = CertificateDer::pem_slice_iter(crate::protocol::without_bom(pem));
         let roots = roots.collect::<Result<Vec<_>, _>>().map_err(misconfigured)?;
         if roots.is_empty() {
             return Err(misconfigured("the PEM text holds no certificate"));

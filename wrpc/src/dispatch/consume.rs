@@ -220,8 +220,7 @@ fn arguments(body: &[u8], bytes: usize, bounds: &Bounds) -> Result<Args> {
     if body.len() > bounds.message_bytes || bytes > room {
         return Err(Error::too_large(bounds.message_bytes.min(room)));
     }
-    let text = str::from_utf8(body).map_err(Error::malformed)?;
-    let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+    let text = str::from_utf8(crate::protocol::without_bom(body)).map_err(Error::malformed)?;
     check_depth(text)?;
     Ok(Args::json(text))
 }

@@ -7,6 +7,7 @@ use serde::de::IgnoredAny;
 use super::{
     Error, Result,
     scan::{Raw, Scanner},
+    without_bom,
 };
 
 /// The most packets in a batch.
@@ -27,8 +28,7 @@ pub(crate) enum Message<'a> {
 impl<'a> Message<'a> {
     #[inline]
     pub(crate) fn parse(bytes: &'a [u8]) -> Result<Self> {
-        let text = str::from_utf8(bytes).map_err(Error::malformed)?;
-        let text = text.strip_prefix('\u{feff}').unwrap_or(text);
+        let text = simdutf8::compat::from_utf8(without_bom(bytes)).map_err(Error::malformed)?;
         if Scanner::new(text).peek() != Some(b'[') {
             return Envelope::parse(text).map(Self::Single);
         }

@@ -14,3 +14,9 @@ pub(crate) use envelope::{Envelope, Field, Id, MAX_BATCH, MAX_META, Message, Pac
 pub use error::{Error, Result, ResultExt};
 pub use event::{Event, Tracked};
 pub(crate) use refusals::{Issue, MAX_ISSUES};
+
+/// UTF-8 text without the byte order mark that some editors and Windows tools put first.
+#[inline]
+pub(crate) fn without_bom(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
+}

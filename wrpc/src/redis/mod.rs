@@ -33,7 +33,8 @@ pub(crate) struct Settings {
 
 impl Settings {
     fn certificates(&self) -> Option<TlsCertificates> {
-        self.root_certificates.clone().map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem) })
+        let roots = self.root_certificates.as_deref().map(crate::protocol::without_bom);
+        roots.map(|pem| TlsCertificates { client_tls: None, root_cert: Some(pem.to_vec()) })
     }
 
     fn client(&self, info: ConnectionInfo) -> RedisResult<Client> {

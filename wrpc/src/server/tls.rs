@@ -8,7 +8,7 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::crypto;
+use crate::{crypto, protocol::without_bom};
 
 /// A certificate and its key, for [`Server::tls`](crate::Server::tls).
 ///
@@ -23,10 +23,10 @@ impl Tls {
     ///
     /// If either is not PEM, or the key is not the certificate's.
     pub fn from_pem(chain: impl AsRef<[u8]>, key: impl AsRef<[u8]>) -> io::Result<Self> {
-        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(chain.as_ref()).collect();
+        let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(without_bom(chain.as_ref())).collect();
         let chain = chain.map_err(|error| invalid("the certificate chain is not PEM", error))?;
-        let key =
-            PrivateKeyDer::from_pem_slice(key.as_ref()).map_err(|error| invalid("no private key in PEM", error))?;
+        let key = PrivateKeyDer::from_pem_slice(without_bom(key.as_ref()))
+            .map_err(|error| invalid("no private key in PEM", error))?;
         ServerConfig::builder_with_provider(crypto::provider().into())
             .with_safe_default_protocol_versions()
             .and_then(|config| config.with_no_client_auth().with_single_cert(chain, key))

@@ -57,9 +57,7 @@ impl Site {
             let mut count = 0;
             while let Ok(Some(line)) = log.next_line().await {
                 count += 1;
-                if !(line.is_empty()
-                    || ["on purpose", "INFO"].iter().any(|word| line.contains(word)))
-                {
+                if !(line.is_empty() || ["on purpose", "INFO"].iter().any(|word| line.contains(word))) {
                     eprintln!("server: {line}");
                 }
             }
