@@ -2,7 +2,7 @@ use serde_json::json;
 
 use super::{SECOND, serve};
 use crate::support::{
-    peer::{Peer, call, host, refusal},
+    peer::{Peer, call, host, refusal, settle},
     soon,
 };
 
@@ -45,6 +45,25 @@ async fn a_disconnect_tells_handlers_and_lets_events_finish() {
     assert_eq!(work.journal.take(1).await, ["told"]);
     work.gate.open(1);
     assert_eq!(work.journal.take(1).await, ["event ended"]);
+}
+
+#[tokio::test]
+async fn an_event_that_hangs_is_dropped_long_after_its_connection_has_gone() {
+    let (router, work) = serve(|builder| builder);
+    let patience = router.bounds().abandoned_timeout;
+    let mut peer = Peer::new(&router, host(1)).await;
+    peer.send(json!([call(1, "work/watch", json!({})), {"type": "event", "name": "work/hang"}])).await;
+    peer.quiet().await;
+    router.clock().advance(patience);
+    peer.quiet().await;
+    drop(peer);
+    assert_eq!(work.journal.take(1).await, ["told"]);
+    settle().await;
+    router.clock().advance(patience - SECOND);
+    settle().await;
+    assert!(work.journal.lines().is_empty());
+    router.clock().advance(SECOND);
+    assert_eq!(work.journal.take(1).await, ["dropped"]);
 }
 
 #[tokio::test]

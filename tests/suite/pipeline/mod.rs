@@ -91,6 +91,11 @@ impl Work {
         self.journal.note("event ended");
     }
 
+    #[event]
+    async fn hang(&self) {
+        self.until_dropped().await;
+    }
+
     async fn until_dropped(&self) {
         struct Dropped<'a>(&'a Journal);
         impl Drop for Dropped<'_> {

@@ -147,8 +147,10 @@ async fn supervise(cx: &Context, progress: &Progress, mut handler: BoxFuture<'_,
             Error::timeout()
         };
         let abandoned = async {
-            let error = cx.abandoned().await;
-            if member.abort_on_cancel || member.kind() == Kind::Subscription {
+            cx.cancelled().await;
+            if let Some(error) = cx.abandonment()
+                && (member.abort_on_cancel || member.kind() == Kind::Subscription)
+            {
                 return error;
             }
             Box::pin(cx.clock().sleep(cx.router().bounds().abandoned_timeout)).await;
