@@ -10,6 +10,7 @@ use axum::{
 use http::{StatusCode, Uri};
 use serde_json::json;
 use tokio::{net::TcpListener, task::JoinSet};
+use tower_http::cors::CorsLayer;
 use wrpc::{
     Context, Identity, Router,
     limit::{Count, HeaderStyle, KeyBy, Limiter, Policy, RateLimitLayer, resolve},
@@ -127,14 +128,43 @@ async fn a_status_from_400_is_a_failure() {
     assert_eq!(statuses(calls).await, [200, 303, 401, 200, 500, 429]);
 }
 
+const PAGE: &str = "https://app.example.com";
+
+fn preflight(options: Request) -> Request {
+    options.headers(&[("origin", PAGE), ("access-control-request-method", "POST")])
+}
+
 #[tokio::test]
-async fn only_a_real_preflight_is_free() {
+async fn a_request_in_the_shape_of_a_preflight_counts() {
     let app = App::limited_by(RateLimitLayer::new(per_minute(1)).unwrap()).await;
-    let options = || Request::new(app.0, "OPTIONS", "/");
-    let preflight =
-        || options().headers(&[("origin", "https://example.com"), ("access-control-request-method", "POST")]);
-    let calls = [preflight(), app.get("/"), preflight(), options(), preflight().json(json!({"password": "x"}))];
-    assert_eq!(statuses(calls).await, [200, 200, 200, 429, 429]);
+    let options = || preflight(Request::new(app.0, "OPTIONS", "/"));
+    assert_eq!(statuses([options(), options(), app.get("/")]).await, [200, 429, 429]);
+}
+
+#[tokio::test]
+async fn a_cors_layer_outside_makes_preflights_free_and_refusals_readable() {
+    let limited = routes().layer(RateLimitLayer::new(per_minute(1)).unwrap());
+    let app = App::serve(limited.layer(CorsLayer::permissive())).await;
+    let options = || preflight(Request::new(app.0, "OPTIONS", "/"));
+    let post = || Request::new(app.0, "POST", "/").header("origin", PAGE);
+    assert_eq!(statuses([options(), post(), options()]).await, [200, 200, 200]);
+
+    let refused = post().await;
+    assert_eq!((refused.status, limit_headers(&refused).len()), (429, 4));
+    for name in ["access-control-allow-origin", "access-control-expose-headers"] {
+        assert_eq!(refused.header(name), Some("*"));
+    }
+}
+
+#[tokio::test]
+async fn the_apis_preflights_are_free_beside_limited_routes() {
+    let rig = Rig::hosting(Router::builder(), |server, _| {
+        let limited = routes().layer(RateLimitLayer::new(per_minute(1)).unwrap());
+        server.allow_origin(PAGE.parse().unwrap()).routes(limited)
+    })
+    .await;
+    let calls = ["/api", "/", "/api/plain/a", "/"].map(|path| preflight(rig.request("OPTIONS", path)));
+    assert_eq!(statuses(calls).await, [204, 200, 204, 429]);
 }
 
 #[tokio::test]

@@ -8,7 +8,7 @@ use std::{
 
 use axum::response::{IntoResponse, Response};
 use futures_util::future::BoxFuture;
-use http::{HeaderValue, Method, Request, header, request::Parts};
+use http::{HeaderValue, Request, header, request::Parts};
 use serde::Serialize;
 use tower::{Layer, Service};
 
@@ -26,6 +26,8 @@ const PLACE: &str = "a `RateLimitLayer`";
 /// The application must be served with its peers' addresses, or every request is a 500 that says so. A policy's
 /// functions and the limiter's callbacks find the request's extensions, `Method` and `Uri` with [`Context::get`].
 /// For `count`, a status of 400 or more is a failure.
+///
+/// Every request that reaches it counts. A CORS layer goes outside it, where it answers preflights at no cost.
 ///
 /// ```no_run
 /// # #[tokio::main] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -138,7 +140,7 @@ pub struct RateLimit<S> {
 impl<S, B> Service<Request<B>> for RateLimit<S>
 where
     S: Service<Request<B>, Response: IntoResponse, Future: Send> + Clone + Send + 'static,
-    B: hyper::body::Body + Send + 'static,
+    B: Send + 'static,
 {
     type Response = Response;
     type Error = S::Error;
@@ -153,9 +155,6 @@ where
         let spare = self.inner.clone();
         let (mut inner, guard) = (mem::replace(&mut self.inner, spare), Arc::clone(&self.guard));
         Box::pin(async move {
-            if is_preflight(&request) {
-                return inner.call(request).await.map(IntoResponse::into_response);
-            }
             let (head, body) = request.into_parts();
             let cx = match guard.caller(&head) {
                 Ok(caller) => guard.router.context_for(caller),
@@ -224,14 +223,6 @@ impl Guard {
         }
         (self.respond)(error)
     }
-}
-
-/// A browser's preflight has no body. A request that has one could be of use to a route that takes any method.
-fn is_preflight<B: hyper::body::Body>(request: &Request<B>) -> bool {
-    request.method() == Method::OPTIONS
-        && request.headers().contains_key(header::ORIGIN)
-        && request.headers().contains_key(header::ACCESS_CONTROL_REQUEST_METHOD)
-        && request.body().is_end_stream()
 }
 
 /// The form in which fastify sends an error.
