@@ -42,7 +42,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     };
     // A busy test machine must not pass for an outage.
     let limits = RedisStore::builder(url).deadline(Duration::from_secs(30)).connect().await?;
-    let sessions = RedisSessions::connect(url).await?;
+    let sessions = RedisSessions::connect(url, "wrpc").await?;
     let router = Router::builder().unit(Node).limit_store(limits).session_store(sessions).build()?;
 
     let listener = TcpListener::bind(address).await?;

@@ -55,7 +55,7 @@ async fn main() -> Result<()> {
     }
 
     let jetstream: Arc<dyn Queues> = Arc::new(NatsBroker::connect(&nats).await?);
-    let streams: Arc<dyn Queues> = Arc::new(RedisBroker::connect(&redis).await?);
+    let streams: Arc<dyn Queues> = Arc::new(RedisBroker::connect(&redis, "wrpc").await?);
     for (queue, prefetch) in [("default", 16), ("wide", 256)] {
         let backlog = Backlog { queues: &jetstream, queue, prefetch, messages };
         let (bare, ours) = (async || backlog.drain_jetstream(&nats).await, async || backlog.consume().await);

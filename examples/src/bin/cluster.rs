@@ -48,8 +48,8 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let router = Router::builder()
         .unit(Chat)
         .limit_store(RedisStore::connect(&url).await?)
-        .session_store(RedisSessions::connect(&url).await?)
-        .backplane(RedisBackplane::connect(&url).await?)
+        .session_store(RedisSessions::connect(&url, "chat").await?)
+        .backplane(RedisBackplane::connect(&url, "chat").await?)
         .build()?;
     Server::new(router).serve(wrpc_examples::listen().await?).await?;
     Ok(())

@@ -86,7 +86,7 @@ async fn assert_mends(east: &Router, west: &Router) {
 }
 
 async fn on(redis: &Redis) -> RedisBackplane {
-    RedisBackplane::connect(&redis.url()).await.unwrap()
+    RedisBackplane::connect(&redis.url(), "shop").await.unwrap()
 }
 
 #[tokio::test]
@@ -98,7 +98,7 @@ async fn memory() {
 #[tokio::test]
 async fn redis() {
     let mut redis = Redis::start().await;
-    let other_database = RedisBackplane::connect(&format!("{}/1", redis.url())).await.unwrap();
+    let other_database = RedisBackplane::connect(&format!("{}/1", redis.url()), "shop").await.unwrap();
     conforms(on(&redis).await, on(&redis).await, other_database).await;
 
     let (east, west) = pair(on(&redis).await, on(&redis).await).await;
@@ -109,7 +109,8 @@ async fn redis() {
 #[tokio::test]
 async fn redis_cluster() {
     let redis = Redis::cluster().await;
-    conforms(on(&redis).await, on(&redis).await, on(&redis).await.namespace("other")).await;
+    let other_namespace = RedisBackplane::connect(&redis.url(), "blog").await.unwrap();
+    conforms(on(&redis).await, on(&redis).await, other_namespace).await;
 
     let (east, west) = pair(on(&redis).await, on(&redis).await).await;
     redis.query_all::<()>("CLIENT KILL TYPE pubsub").await;

@@ -8,7 +8,7 @@ use super::{Member, node, sign_in};
 use crate::support::{eventually, redis::Redis};
 
 pub(super) async fn on(redis: &Redis) -> RouterBuilder {
-    Router::builder().session_store(RedisSessions::connect(&redis.url()).await.unwrap())
+    Router::builder().session_store(RedisSessions::connect(&redis.url(), "wrpc").await.unwrap())
 }
 
 async fn endings_cross(redis: Redis) {

@@ -59,7 +59,7 @@ async fn every_key_expires_and_a_list_drops_what_has() {
 async fn another_namespace_or_a_broken_record_signs_nobody_in() {
     let redis = Redis::start().await;
     let router = node(on(&redis).await).await;
-    let apart = RedisSessions::connect(&redis.url()).await.unwrap().namespace("other");
+    let apart = RedisSessions::connect(&redis.url(), "other").await.unwrap();
     let token = sign_in(&node(Router::builder().session_store(apart)).await, "ada").await;
     assert!(router.sessions().find(&token).await.unwrap().is_none());
 

@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use serde_json::json;
 use wrpc::{
     Router,
-    broker::{Publisher, Queues},
+    broker::{Publisher, Queues, RedisBroker},
     unit,
 };
 
@@ -94,4 +94,14 @@ async fn publishers_wait_for_a_silent_redis_together() {
     }
     redis.resume();
     publisher.publish("mail", &()).await.unwrap();
+}
+
+#[tokio::test]
+async fn another_namespace_on_one_redis_has_queues_of_its_own() {
+    let redis = Redis::start().await;
+    let (_router, _, journal) = consume(&redis.url()).await;
+    let blog = Router::builder().queues(RedisBroker::connect(&redis.url(), "blog").await.unwrap()).build().unwrap();
+    blog.publisher().publish("mail", &json!({"to": "reader"})).await.unwrap();
+    assert_eq!(redis.query::<usize>("XLEN blog:queue:{mail}").await, 1);
+    assert!(!journal.lines().contains(&"reader".to_owned()));
 }

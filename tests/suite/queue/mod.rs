@@ -67,7 +67,7 @@ async fn connect(url: &str) -> Arc<dyn Queues> {
     if url.starts_with("nats") {
         Arc::new(wrpc::broker::NatsBroker::connect(url).await.unwrap().lease(LEASE))
     } else {
-        Arc::new(RedisBroker::connect(url).await.unwrap().lease(LEASE))
+        Arc::new(RedisBroker::connect(url, "wrpc").await.unwrap().lease(LEASE))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{Result, ResultExt, redis::Database};
 ///
 /// ```no_run
 /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-/// let backplane = wrpc::cluster::RedisBackplane::connect("redis://127.0.0.1").await?.namespace("shop");
+/// let backplane = wrpc::cluster::RedisBackplane::connect("redis://127.0.0.1", "shop").await?;
 /// let router = wrpc::Router::builder().backplane(backplane).build()?;
 /// # Ok(()) }
 /// ```
@@ -24,19 +24,16 @@ pub struct RedisBackplane {
 
 impl RedisBackplane {
     /// Connects to `redis://`, `rediss://` or `unix://`; for a cluster, to any one of its nodes.
-    pub async fn connect(url: &str) -> Result<Self> {
-        Ok(Self::on(Database::open(url, None).await?, "wrpc", "events"))
+    ///
+    /// The channel's name begins with `namespace`. Routers that share one hear each other's events, so give each
+    /// application and each environment its own.
+    pub async fn connect(url: &str, namespace: &str) -> Result<Self> {
+        Ok(Self::on(Database::open(url, None).await?, namespace, "events"))
     }
 
     /// Connects to `rediss://`, trusting these certificates (in PEM) instead of the system's.
-    pub async fn connect_with_roots(url: &str, root_certificates: impl Into<Vec<u8>>) -> Result<Self> {
-        Ok(Self::on(Database::open(url, Some(root_certificates.into())).await?, "wrpc", "events"))
-    }
-
-    /// Sets what the channel's name begins with (`wrpc`). Applications in one database each need their own.
-    #[must_use]
-    pub fn namespace(self, namespace: impl AsRef<str>) -> Self {
-        Self::on(self.database, namespace.as_ref(), "events")
+    pub async fn connect_with_roots(url: &str, namespace: &str, root_certificates: impl Into<Vec<u8>>) -> Result<Self> {
+        Ok(Self::on(Database::open(url, Some(root_certificates.into())).await?, namespace, "events"))
     }
 
     pub(crate) fn on(database: Arc<Database>, namespace: &str, purpose: &str) -> Self {

@@ -49,7 +49,7 @@ const CHUNK: usize = 256;
 ///
 /// ```no_run
 /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-/// let sessions = wrpc::session::RedisSessions::connect("redis://127.0.0.1").await?.namespace("shop");
+/// let sessions = wrpc::session::RedisSessions::connect("redis://127.0.0.1", "shop").await?;
 /// let router = wrpc::Router::builder().session_store(sessions).build()?;
 /// # Ok(()) }
 /// ```
@@ -70,24 +70,19 @@ struct Record {
 
 impl RedisSessions {
     /// Connects to `redis://`, `rediss://` or `unix://`; for a cluster, to any one of its nodes.
-    pub async fn connect(url: &str) -> Result<Self> {
-        Database::open(url, None).await.map(Self::new)
+    ///
+    /// Keys begin with `namespace`. Routers that share one accept each other's sessions, so give each application and
+    /// each environment its own.
+    pub async fn connect(url: &str, namespace: &str) -> Result<Self> {
+        Ok(Self { database: Database::open(url, None).await?, namespace: namespace.to_owned() })
     }
 
     /// Connects to `rediss://`, trusting these certificates (in PEM) instead of the system's.
-    pub async fn connect_with_roots(url: &str, root_certificates: impl Into<Vec<u8>>) -> Result<Self> {
-        Database::open(url, Some(root_certificates.into())).await.map(Self::new)
-    }
-
-    fn new(database: Arc<Database>) -> Self {
-        Self { database, namespace: "wrpc".to_owned() }
-    }
-
-    /// Sets what keys begin with (`wrpc`). Applications that share a namespace accept each other's sessions.
-    #[must_use]
-    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.namespace = namespace.into();
-        self
+    pub async fn connect_with_roots(url: &str, namespace: &str, root_certificates: impl Into<Vec<u8>>) -> Result<Self> {
+        Ok(Self {
+            database: Database::open(url, Some(root_certificates.into())).await?,
+            namespace: namespace.to_owned(),
+        })
     }
 
     fn record_key(&self, id: &[u8]) -> String {

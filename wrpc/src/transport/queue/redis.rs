@@ -32,7 +32,7 @@ const CHUNK: usize = 3000;
 ///
 /// ```no_run
 /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
-/// let redis = wrpc::broker::RedisBroker::connect("redis://127.0.0.1").await?.namespace("shop");
+/// let redis = wrpc::broker::RedisBroker::connect("redis://127.0.0.1", "shop").await?;
 /// let router = wrpc::Router::builder().queues(redis).build()?;
 /// # Ok(()) }
 /// ```
@@ -46,26 +46,22 @@ pub struct RedisBroker {
 
 impl RedisBroker {
     /// Connects to `redis://`, `rediss://` or `unix://`. The connection mends itself from then on.
-    pub async fn connect(url: &str) -> Result<Self> {
-        Self::open_with(url, None).await
+    ///
+    /// Keys begin with `namespace`. Routers that share one share their queues, so give each application and each
+    /// environment its own.
+    pub async fn connect(url: &str, namespace: &str) -> Result<Self> {
+        Self::open_with(url, namespace, None).await
     }
 
     /// Connects to `rediss://`, trusting these certificates (in PEM) instead of the system's.
-    pub async fn connect_with_roots(url: &str, root_certificates: impl Into<Vec<u8>>) -> Result<Self> {
-        Self::open_with(url, Some(root_certificates.into())).await
+    pub async fn connect_with_roots(url: &str, namespace: &str, root_certificates: impl Into<Vec<u8>>) -> Result<Self> {
+        Self::open_with(url, namespace, Some(root_certificates.into())).await
     }
 
-    async fn open_with(url: &str, root_certificates: Option<Vec<u8>>) -> Result<Self> {
+    async fn open_with(url: &str, namespace: &str, root_certificates: Option<Vec<u8>>) -> Result<Self> {
         let settings = Settings { url: url.to_owned(), timeout: TIMEOUT, root_certificates };
         let connection = Arc::new(Connection::open(&settings).await.map_err(unavailable)?);
-        Ok(Self { settings, connection, namespace: "wrpc".to_owned(), lease: LEASE })
-    }
-
-    /// Sets what keys begin with (`wrpc`), so that several applications can share a server.
-    #[must_use]
-    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.namespace = namespace.into();
-        self
+        Ok(Self { settings, connection, namespace: namespace.to_owned(), lease: LEASE })
     }
 
     /// Sets how long after an instance's death its messages go to another (30 seconds). All instances must agree on it.
