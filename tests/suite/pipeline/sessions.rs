@@ -1,3 +1,8 @@
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
+
 use futures_util::{Stream, stream};
 use serde_json::{Value, json};
 use wrpc::{
@@ -135,6 +140,33 @@ async fn an_authenticators_token_can_be_refreshed_on_a_live_connection() {
 
     let end = peer.call("system/authenticate", json!({"token": "bob:20"})).await;
     assert_eq!(refusal(&end), (403, "session_expired"), "another user must not inherit the subscription");
+}
+
+#[test]
+fn an_authenticator_is_asked_again_about_open_connections() {
+    let later = Arc::new(AtomicBool::new(false));
+    let is_later = Arc::clone(&later);
+    let verify = move |key: String| {
+        std::future::ready(match (&*key, is_later.load(SeqCst)) {
+            ("revoked", true) => Ok(None),
+            ("demoted", true) => Ok(Some(Identity::new("ada"))),
+            ("unreachable", true) => Err(Error::new(503, "The directory is down")),
+            _ => Ok(Some(Identity::new("ada").with_role("admin"))),
+        })
+    };
+    // Outside a runtime, as an application may build it.
+    let router = builder().authenticator(verify).build().unwrap();
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let (mut revoked, mut demoted) = (subscribed(&router, "revoked").await, subscribed(&router, "demoted").await);
+        let kept = [subscribed(&router, "kept").await, subscribed(&router, "unreachable").await];
+        later.store(true, SeqCst);
+        router.clock().advance(30 * SECOND);
+        assert_lapsed(&mut revoked).await;
+        assert_lapsed(&mut demoted).await;
+        for mut peer in kept {
+            assert_eq!(peer.call("account/purge", json!({})).await["result"], true);
+        }
+    });
 }
 
 #[tokio::test]

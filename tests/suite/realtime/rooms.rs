@@ -175,3 +175,20 @@ async fn an_ask_ends_with_an_answer_a_failure_or_a_timeout() {
     router.clock().advance(Duration::from_secs(7));
     assert_eq!(refusal(&peer.recv().await), (408, "ask_timeout"));
 }
+
+#[tokio::test]
+async fn a_connection_that_loses_a_role_leaves_its_rooms() {
+    let verify = async |roles: String| Ok(Some(roles.split('+').fold(Identity::new("ada"), Identity::with_role)));
+    let router = Router::builder().unit(Chat).state(Gate::default()).authenticator(verify).build().unwrap();
+    let mut ada = member(&router, host(1).with_token("staff"), &["a"]).await;
+    ada.call("system/authenticate", json!({"token": "admin+staff"})).await;
+    assert_eq!(router.rooms().members("a").len(), 1);
+
+    ada.send(call(1, "chat/join", json!({"room": "b", "slowly": true}))).await;
+    ada.quiet().await;
+    assert_eq!(ada.call("system/authenticate", json!({"token": "staff"})).await["result"]["user"], "ada");
+    router.state::<Gate>().unwrap().open(1);
+    assert_eq!(refusal(&ada.recv().await), (403, "session_expired"));
+    assert_eq!(router.rooms().to("a").to("b").emit(SAID, "private").unwrap(), 0);
+    assert_eq!(router.rooms().to_user("ada").emit(SAID, "personal").unwrap(), 1);
+}

@@ -117,7 +117,8 @@ impl RouterBuilder {
     /// Verifies the application's own tokens, such as JWTs or API keys, instead of keeping sessions.
     ///
     /// `Ok(None)` leaves the caller anonymous. A live connection presents a fresh token by calling
-    /// `system/authenticate` with `{"token": …}`.
+    /// `system/authenticate` with `{"token": …}`. Its token is asked about again every 30 seconds, and it is signed out
+    /// once that is refused or has lost a role.
     ///
     /// ```
     /// use wrpc::{Identity, Router};

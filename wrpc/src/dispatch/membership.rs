@@ -11,13 +11,13 @@ impl Context {
 
     /// Puts the caller's connection in a room, and tells whether it was not there yet.
     ///
-    /// It stays until it leaves, disconnects, or stops being signed in as the same user. Over plain HTTP this is a 400.
+    /// It stays until it leaves, disconnects, loses a role, or stops being signed in as the same user. Over plain HTTP
+    /// this is a 400.
     pub fn join(&self, room: &str) -> Result<bool> {
         self.connection().require_persistent()?;
         let joined = self.rooms().join(self.connection().id(), room)?;
-        // The session that let this call in may have ended while the handler ran.
-        let user = |session: Option<crate::Session>| session.map(|session| session.user().to_owned());
-        if user(self.session()).is_some_and(|caller| Some(caller) != user(self.connection().session())) {
+        // The session that let this call in may have ended, or given way to a lesser one, while the handler ran.
+        if self.session().is_some_and(|then| !self.connection().session().is_some_and(|now| now.covers(&then))) {
             self.leave(room);
             return Err(lapsed());
         }

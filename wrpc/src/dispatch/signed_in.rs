@@ -128,6 +128,7 @@ impl Connection {
         if !due(&state) {
             return;
         }
+        let is_demoted = matches!((&*state, &session), (State::Held(old, _), Some(new)) if !new.covers(old));
         *state = session.clone().map_or(State::Lapsed, |session| State::Held(session, holding));
         // Still under the lock, so that no subscription passes its access check in between.
         self.end_subscriptions(|cx| match (cx.session(), &session) {
@@ -136,7 +137,7 @@ impl Connection {
             (Some(_), _) => Some(lapsed()),
         });
         if self.is_persistent() {
-            self.router().rooms().set_user(self.id(), session.as_ref().map(|session| session.user()));
+            self.router().rooms().set_user(self.id(), session.as_ref().map(|session| session.user()), is_demoted);
         }
         drop(state);
         self.0.signed_in.changed.notify_waiters();

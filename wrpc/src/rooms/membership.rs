@@ -68,8 +68,8 @@ impl Membership {
         ties.user.iter().for_each(|user| self.users.remove(user, id));
     }
 
-    pub(super) fn set_user(&mut self, id: ConnectionId, user: Option<&str>) {
-        if self.ties.get(&id).and_then(|ties| ties.user.as_deref()).is_some_and(|old| Some(old) != user) {
+    pub(super) fn set_user(&mut self, id: ConnectionId, user: Option<&str>, is_demoted: bool) {
+        if is_demoted || self.ties.get(&id).and_then(|ties| ties.user.as_deref()).is_some_and(|old| Some(old) != user) {
             self.untie(id);
         }
         if let Some((user, recipient)) = user.zip(self.everyone.get(&id)) {
@@ -78,7 +78,7 @@ impl Membership {
         }
     }
 
-    /// A channel that closes when the connection stops being this user's, if it is now.
+    /// A channel that closes when the connection stops being this user's or is demoted, if it is theirs now.
     #[cfg(feature = "webrtc")]
     pub(super) fn watch_user(&mut self, id: ConnectionId, user: &str) -> Option<tokio::sync::watch::Receiver<()>> {
         let ties = self.ties.get_mut(&id).filter(|ties| ties.user.as_deref() == Some(user))?;

@@ -121,12 +121,13 @@ impl Rooms {
         self.0.membership.write().attach(connection, recipient);
     }
 
-    /// A connection that stops being one user's leaves its rooms: it may have been let in as that user.
-    pub(crate) fn set_user(&self, connection: ConnectionId, user: Option<&str>) {
-        self.0.membership.write().set_user(connection, user);
+    /// A connection that stops being one user's, or is demoted, leaves its rooms: it may have been let in for what it
+    /// has lost.
+    pub(crate) fn set_user(&self, connection: ConnectionId, user: Option<&str>, is_demoted: bool) {
+        self.0.membership.write().set_user(connection, user, is_demoted);
     }
 
-    /// Waits until a connection is no longer this user's.
+    /// Waits until a connection is no longer this user's, or is demoted.
     #[cfg(feature = "webrtc")]
     pub(crate) async fn user_gone(&self, connection: ConnectionId, user: &str) {
         let watch = self.0.membership.write().watch_user(connection, user);

@@ -1,13 +1,13 @@
 //! Sessions that end on another node.
 //!
 //! A note from that node ends them here at once. Notes can be lost, so whoever vouched for a session has the last word,
-//! and is asked about every held one whenever some may have been. A store is also asked at intervals.
+//! and is asked about every held one whenever some may have been, and at intervals.
 
 use std::{
     collections::HashSet,
     mem,
     panic::AssertUnwindSafe,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
@@ -48,8 +48,8 @@ struct Ending {
 /// Keeps this node's connections in step with the other nodes, until it is dropped.
 pub(super) struct Elsewhere {
     pub(super) relay: Option<Arc<Relay>>,
-    _watch: Arc<Watch>,
-    _task: Option<Task>,
+    watch: Arc<Watch>,
+    task: OnceLock<Task>,
 }
 
 struct Watch {
@@ -75,13 +75,21 @@ impl Elsewhere {
         if let Some(relay) = &relay {
             relay.listen(Topic::Ending, Arc::downgrade(&watch) as Weak<dyn Hearer>);
         }
-        let task = (relay.is_some() || watch.has_shared_store()).then(|| {
-            let (watch, first) = (Arc::clone(&watch), watch.clock.now() + INTERVAL);
+        let elsewhere = Self { relay, watch, task: OnceLock::new() };
+        if elsewhere.relay.is_some() || elsewhere.watch.has_shared_store() {
+            elsewhere.keep_watch();
+        }
+        elsewhere
+    }
+
+    /// Starts the checks, unless they are running. This must be called inside a Tokio runtime.
+    pub(super) fn keep_watch(&self) {
+        self.task.get_or_init(|| {
+            let (watch, first) = (Arc::clone(&self.watch), self.watch.clock.now() + INTERVAL);
             Task::spawn(async move {
                 tokio::join!(watch.settle_doubts(), watch.check_in_rounds(first));
             })
         });
-        Self { relay, _watch: watch, _task: task }
     }
 
     /// Tells the other nodes that one of a user's sessions has ended, or all.
@@ -137,22 +145,28 @@ impl Watch {
 
     async fn check_in_rounds(&self, mut due: Duration) {
         loop {
-            tokio::select! {
-                () = self.missed.notified() => {}
-                () = self.clock.sleep_until(due), if self.has_shared_store() => {}
-            }
+            // An authenticator that fails in a routine round is left alone until the next.
+            let retries_soon = tokio::select! {
+                () = self.missed.notified() => true,
+                () = self.clock.sleep_until(due), if !matches!(self.authority, Authority::OwnMemory(_)) => {
+                    self.has_shared_store()
+                }
+            };
             due = self.clock.now() + INTERVAL;
             let began = Instant::now();
             self.holders.doubt();
             for held in self.holders.list(None).chunks(CONCURRENT_CHECKS) {
                 // A store that is down has ended nothing, so nobody is signed out for it.
                 let unanswered = self.check(held, false).await;
-                if unanswered > 0 {
+                if unanswered > 0 && retries_soon {
                     self.missed();
                 }
-                if unanswered == held.len() {
+                // An authenticator may fail for some tokens only, which must not shield the rest.
+                if unanswered == held.len() && self.has_shared_store() {
                     break;
                 }
+                // One that only verifies signatures never waits.
+                tokio::task::yield_now().await;
             }
             // Long rounds get long pauses, so that a run of losses does not keep the store busy.
             tokio::time::sleep((began.elapsed() * 4).clamp(PAUSE, INTERVAL)).await;
@@ -180,7 +194,7 @@ impl Watch {
                 let answer = AssertUnwindSafe(async { authenticate(token.to_owned()).await }).catch_unwind();
                 match patiently(&self.clock, answer).await? {
                     Ok(Err(error)) if matches!(error.code(), 408 | 429 | 500..) => Err(error),
-                    Ok(answer) => Ok(matches!(answer, Ok(Some(identity)) if identity.user() == session.user())),
+                    Ok(answer) => Ok(matches!(answer, Ok(Some(identity)) if identity.covers(session))),
                     Err(_) => Ok(false),
                 }
             }

@@ -71,6 +71,11 @@ impl Identity {
         self.roles.iter().any(|own| own == role)
     }
 
+    /// Whether this is the same user as `earlier`, with every role that it had.
+    pub(crate) fn covers(&self, earlier: &Self) -> bool {
+        self.user == earlier.user && earlier.roles.iter().all(|role| self.has_role(role))
+    }
+
     /// The data, which reads as `null` where none was set. It fails with a 500 if the data is not a `T`.
     pub fn data<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         serde_json::from_str(self.data.as_deref().map_or("null", RawValue::get)).or_internal()

@@ -131,6 +131,10 @@ impl Sessions {
 
     /// Has `holder` told when `session` ends.
     pub(crate) fn hold(&self, session: &Session, holder: Weak<dyn Holder>) -> Holding {
+        // Not sooner, so that a router with an authenticator can be built outside a runtime.
+        if self.authenticator.is_some() {
+            self.elsewhere.keep_watch();
+        }
         self.holders.add(session, holder)
     }
 
