@@ -1,7 +1,7 @@
 //! What `#[unit(schema)]` names.
 //!
 //! The type that a method returns may have no name, so it is taken from a closure that calls the method and never
-//! runs. As in [`outcome`](super::outcome), method lookup through `Deref` then tells a `Result` from anything else.
+//! runs. As in `outcome`, method lookup through `Deref` then tells a `Result` from anything else.
 
 use std::{marker::PhantomData, ops::Deref};
 
