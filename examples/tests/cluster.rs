@@ -1,13 +1,20 @@
 //! Runs the cluster example as two processes on one Redis.
 
 #[allow(dead_code, reason = "the suite uses the rest")]
-#[path = "../../tests/suite/support/redis.rs"]
-mod server;
+#[path = "../../tests/suite/support"]
+mod support {
+    mod process;
+    pub(crate) mod redis;
+    pub(crate) mod wait;
+}
 
-use std::{process::Stdio, time::Duration};
+use std::process::Stdio;
 
 use serde_json::json;
-use server::{Redis, eventually};
+use support::{
+    redis::Redis,
+    wait::{eventually, soon},
+};
 use tokio::{
     io::{AsyncBufReadExt, BufReader},
     process::{Child, Command},
@@ -35,10 +42,9 @@ async fn two_nodes_share_sessions_rooms_and_limits() {
     let say =
         async |client: &Client| client.call::<()>("chat/say", json!({"text": "Hello"})).await.map_err(|e| e.code());
     assert_eq!(say(&east).await, Ok(()));
-    let heard = tokio::time::timeout(Duration::from_secs(30), said.next()).await;
-    assert_eq!(heard.unwrap().unwrap().unwrap(), "Ada: Hello");
+    assert_eq!(soon(said.next()).await.unwrap().unwrap(), "Ada: Hello");
     assert_eq!([say(&west).await, say(&east).await, say(&west).await], [Ok(()), Ok(()), Err(429)]);
 
     east.call::<()>("chat/leave", json!({})).await.unwrap();
-    eventually("the other node has signed her out", async || say(&west).await == Err(403)).await;
+    eventually(async || say(&west).await == Err(403)).await;
 }

@@ -23,7 +23,8 @@ use crate::support::{
     LOCALHOST, eventually,
     http::{Reply, Request, call},
     nginx::Nginx,
-    redis::{Redis, free_port},
+    process::free_port,
+    redis::Redis,
     soon,
     ws::Ws,
 };

@@ -16,7 +16,7 @@ use wrpc::{
 };
 
 use super::MINUTE;
-use crate::support::redis::eventually;
+use crate::support::eventually;
 
 type Answer<'a, T> = Eager<'a, Result<T, StoreError>>;
 
@@ -65,6 +65,6 @@ async fn a_hung_store_is_stood_in_for_until_it_answers_again() {
     assert_eq!(deny.check(caller).await.unwrap_err().code(), 503);
 
     store.hung.store(false, Relaxed);
-    eventually("the store is asked again", async || deny.check(caller).await.is_ok()).await;
+    eventually(async || deny.check(caller).await.is_ok()).await;
     assert_eq!(store.counters.len(), 2);
 }

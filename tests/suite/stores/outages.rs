@@ -11,7 +11,7 @@ use std::{
 use wrpc::limit::{Charge, OnStoreError, RedisStore, Rule, Store};
 
 use super::{START, admitted, charge};
-use crate::support::redis::{Redis, eventually};
+use crate::support::{eventually, redis::Redis};
 
 /// Long enough for a busy machine, since a hung Redis is waited for in real time.
 const DEADLINE: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ async fn connect(redis: &Redis) -> RedisStore {
 }
 
 async fn recovered(store: &RedisStore) {
-    eventually("the store recovers", async || store.is_available()).await;
+    eventually(async || store.is_available()).await;
 }
 
 async fn left(store: &RedisStore, charge: Charge) -> u32 {
@@ -132,10 +132,9 @@ impl Load {
     }
 
     async fn goes_on(&self, available: bool) {
-        eventually("the nodes notice", async || self.stores.iter().all(|store| store.is_available() == available))
-            .await;
+        eventually(async || self.stores.iter().all(|store| store.is_available() == available)).await;
         let before = self.calls.load(Relaxed);
-        eventually("calls go on", async || self.calls.load(Relaxed) > before + 100).await;
+        eventually(async || self.calls.load(Relaxed) > before + 100).await;
     }
 
     async fn shares(&self, policy: &str) {

@@ -4,7 +4,7 @@ use futures_util::future::{join, join_all};
 use wrpc::limit::{Charge, Keyspace, Part, RedisStore, Rule, Store, conformance};
 
 use super::{ALGORITHMS, MINUTE, START, admitted, charge};
-use crate::support::redis::{Redis, eventually, free_port};
+use crate::support::{eventually, process::free_port, redis::Redis};
 
 const FIVE: Rule = Rule::new(5, MINUTE);
 
@@ -75,7 +75,7 @@ async fn it_goes_by_the_clock_of_redis() {
 
     let brief = charge("brief", 0, Rule::new(1, Duration::from_millis(20)));
     assert_eq!(admitted(&store, brief, 1).await, 1);
-    eventually("the key expires", async || redis.query::<u32>("DBSIZE").await == 1).await;
+    eventually(async || redis.query::<u32>("DBSIZE").await == 1).await;
     assert_eq!(admitted(&store, brief, 1).await, 1);
 }
 

@@ -6,22 +6,23 @@ pub(crate) mod log;
 pub(crate) mod nats;
 pub(crate) mod nginx;
 pub(crate) mod peer;
+pub(crate) mod process;
 pub(crate) mod redis;
 pub(crate) mod sse;
+mod wait;
 pub(crate) mod webrtc;
 pub(crate) mod webtransport;
 pub(crate) mod ws;
 
-use std::{
-    net::{IpAddr, Ipv4Addr, SocketAddr},
-    time::Duration,
-};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use tokio::{
     net::{TcpListener, TcpSocket, TcpStream},
     task::JoinHandle,
 };
 use wrpc::{Router, Server, ServerHandle};
+
+pub(crate) use self::wait::{eventually, soon};
 
 /// The address that clients call from unless told otherwise. Any of 127.0.0.0/8 makes another caller.
 pub(crate) const LOCALHOST: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -65,19 +66,4 @@ pub(crate) async fn dial(from: IpAddr, to: SocketAddr) -> TcpStream {
     let stream = soon(socket.connect(to)).await.unwrap();
     stream.set_nodelay(true).unwrap();
     stream
-}
-
-/// Fails the test instead of letting it hang.
-pub(crate) async fn soon<T>(future: impl Future<Output = T>) -> T {
-    tokio::time::timeout(Duration::from_secs(30), future).await.expect("nothing happened for 30 seconds")
-}
-
-/// Waits for something that another task is about to do.
-pub(crate) async fn eventually(mut condition: impl AsyncFnMut() -> bool) {
-    soon(async {
-        while !condition().await {
-            tokio::time::sleep(Duration::from_millis(5)).await;
-        }
-    })
-    .await;
 }

@@ -1,6 +1,6 @@
 //! A `nats-server` with JetStream on loopback, for as long as the value lives.
 
-use std::process::{Child, Command, Stdio};
+use std::process::Stdio;
 
 use futures_util::future::BoxFuture;
 use tempfile::TempDir;
@@ -17,11 +17,11 @@ use wrpc::{
 
 use super::{
     LOCALHOST,
-    redis::{eventually, free_port},
+    process::{Process, free_port},
 };
 
 pub(crate) struct Nats {
-    process: Child,
+    process: Process,
     port: u16,
     directory: TempDir,
 }
@@ -68,9 +68,7 @@ impl Nats {
     }
 
     pub(crate) fn kill(&mut self) {
-        // It may have ended already.
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        self.process.kill();
     }
 
     /// Kills it if it still runs, and starts it again on the same port and files.
@@ -81,19 +79,8 @@ impl Nats {
     }
 
     async fn came_up(&mut self) -> bool {
-        let (mut running, own) = (true, name(&self.directory));
-        eventually("nats-server starts", async || {
-            running = self.process.try_wait().unwrap().is_none();
-            !running || self.greeting().await.is_ok_and(|greeting| greeting.contains(&own))
-        })
-        .await;
-        running
-    }
-
-    async fn greeting(&self) -> std::io::Result<String> {
-        let mut line = String::new();
-        BufReader::new(TcpStream::connect((LOCALHOST, self.port)).await?).read_line(&mut line).await?;
-        Ok(line)
+        let (port, own) = (self.port, name(&self.directory));
+        self.process.came_up(async || greeting(port).await.is_ok_and(|greeting| greeting.contains(&own))).await
     }
 }
 
@@ -112,23 +99,19 @@ impl Dial for Gateway {
     }
 }
 
-impl Drop for Nats {
-    fn drop(&mut self) {
-        self.kill();
-    }
+async fn greeting(port: u16) -> std::io::Result<String> {
+    let mut line = String::new();
+    BufReader::new(TcpStream::connect((LOCALHOST, port)).await?).read_line(&mut line).await?;
+    Ok(line)
 }
 
 fn name(directory: &TempDir) -> String {
     directory.path().file_name().unwrap().to_string_lossy().replace('.', "")
 }
 
-fn spawn(port: u16, directory: &TempDir) -> Child {
-    let spawn = |program| {
-        let mut command = Command::new(program);
+fn spawn(port: u16, directory: &TempDir) -> Process {
+    Process::spawn("nats-server", |command| {
         command.args(["-js", "-a", "127.0.0.1", "-p", &port.to_string(), "-n", &name(directory), "-sd"]);
-        command.arg(directory.path()).arg("-c").arg(directory.path().join("config")).stderr(Stdio::null()).spawn()
-    };
-    // Debian puts it where only root's `PATH` looks.
-    let spawned = spawn("nats-server").or_else(|_| spawn("/usr/sbin/nats-server"));
-    spawned.expect("these tests need `nats-server`, which `tests/run` installs")
+        command.arg(directory.path()).arg("-c").arg(directory.path().join("config")).stderr(Stdio::null())
+    })
 }

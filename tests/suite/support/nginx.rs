@@ -7,19 +7,21 @@ use std::{
         fs::{MetadataExt, chown},
         process::CommandExt,
     },
-    process::{Child, Command},
 };
 
 use tempfile::TempDir;
 
-use super::{LOCALHOST, eventually, redis::free_port};
+use super::{
+    LOCALHOST,
+    process::{Process, free_port},
+};
 
 const PAGE: &str = include_str!("../../../docs/deployment.md");
 const NOBODY: u32 = 65_534;
 
 pub(crate) struct Nginx {
     pub(crate) address: SocketAddr,
-    process: Child,
+    _process: Process,
     _directory: TempDir,
 }
 
@@ -42,33 +44,15 @@ impl Nginx {
         fs::write(directory.path().join("nginx.conf"), config).unwrap();
 
         let is_root = directory.path().metadata().unwrap().uid() == 0;
-        let spawn = |program| {
-            let mut command = Command::new(program);
+        let mut process = Process::spawn("nginx", |command| {
             if is_root {
                 chown(&directory, Some(NOBODY), Some(NOBODY)).unwrap();
                 command.uid(NOBODY).gid(NOBODY);
             }
-            command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(directory.path()).spawn()
-        };
-        // Debian puts it where only root's `PATH` looks.
-        let process = spawn("nginx").or_else(|_| spawn("/usr/sbin/nginx"));
-        let process = process.expect("these tests need `nginx`, which `tests/run` installs");
+            command.args(["-e", "stderr", "-c", "nginx.conf", "-p"]).arg(directory.path())
+        });
         // It writes this file once it listens.
-        let pid = directory.path().join("pid");
-        let mut nginx = Self { address, process, _directory: directory };
-        eventually(async || {
-            assert!(nginx.process.try_wait().unwrap().is_none(), "nginx did not start");
-            pid.exists()
-        })
-        .await;
-        nginx
-    }
-}
-
-impl Drop for Nginx {
-    fn drop(&mut self) {
-        // It may have ended already.
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        assert!(process.came_up(async || directory.path().join("pid").exists()).await, "nginx did not start");
+        Self { address, _process: process, _directory: directory }
     }
 }

@@ -1,9 +1,7 @@
 //! A `redis-server`, or a cluster of three, on loopback, for as long as the value lives.
 
 use std::{
-    hash::{BuildHasher, RandomState},
-    net::{Ipv4Addr, TcpListener},
-    process::{Child, Command, Stdio},
+    process::{Command, Stdio},
     time::Duration,
 };
 
@@ -11,17 +9,19 @@ use redis::{FromRedisValue, RedisResult};
 use tempfile::TempDir;
 use wrpc::limit::RedisStore;
 
-const SLOTS: usize = 16_384;
+use super::{
+    process::{Process, free_port},
+    wait::eventually,
+};
 
-/// Redis's cluster bus listens this far above its port.
-const BUS_OFFSET: u16 = 10_000;
+const SLOTS: usize = 16_384;
 
 pub(crate) struct Redis {
     nodes: Vec<Node>,
 }
 
 struct Node {
-    process: Child,
+    process: Process,
     port: u16,
     directory: TempDir,
     options: Vec<String>,
@@ -42,10 +42,10 @@ impl Redis {
         for index in 0..3 {
             let node = Node::start(&["--cluster-enabled", "yes"]).await;
             let slots: String = (index * SLOTS / 3..(index + 1) * SLOTS / 3).map(|slot| format!(" {slot}")).collect();
-            node.query::<()>(&format!("CLUSTER ADDSLOTS{slots}")).await.unwrap();
-            node.query::<()>(&format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1)).await.unwrap();
+            query::<()>(node.port, &format!("CLUSTER ADDSLOTS{slots}")).await.unwrap();
+            query::<()>(node.port, &format!("CLUSTER SET-CONFIG-EPOCH {}", index + 1)).await.unwrap();
             for other in &nodes {
-                node.query::<()>(&format!("CLUSTER MEET 127.0.0.1 {}", other.port)).await.unwrap();
+                query::<()>(node.port, &format!("CLUSTER MEET 127.0.0.1 {}", other.port)).await.unwrap();
             }
             nodes.push(node);
         }
@@ -55,7 +55,7 @@ impl Redis {
     }
 
     pub(crate) fn url(&self) -> String {
-        self.nodes[0].url()
+        url(self.nodes[0].port)
     }
 
     /// A store that goes by the router's clock, with a deadline that a busy machine does not trip.
@@ -65,14 +65,14 @@ impl Redis {
 
     /// Sends `command`, split at spaces, to the first node.
     pub(crate) async fn query<T: FromRedisValue>(&self, command: &str) -> T {
-        self.nodes[0].query(command).await.unwrap()
+        query(self.nodes[0].port, command).await.unwrap()
     }
 
     /// Sends `command` to each node.
     pub(crate) async fn query_all<T: FromRedisValue>(&self, command: &str) -> Vec<T> {
         let mut answers = Vec::new();
         for node in &self.nodes {
-            answers.push(node.query(command).await.unwrap());
+            answers.push(query(node.port, command).await.unwrap());
         }
         answers
     }
@@ -91,13 +91,13 @@ impl Redis {
     }
 
     pub(crate) fn kill(&mut self) {
-        self.nodes.iter_mut().for_each(Node::kill);
+        self.nodes.iter_mut().for_each(|node| node.process.kill());
     }
 
     /// Kills what still runs, and starts again on the same ports and files.
     pub(crate) async fn restart(&mut self) {
         for node in &mut self.nodes {
-            node.kill();
+            node.process.kill();
             node.process = spawn(node.port, &node.directory, &node.options);
             assert!(node.came_up().await, "redis-server did not start again on port {}", node.port);
         }
@@ -117,7 +117,7 @@ impl Redis {
             let formed = async || {
                 self.query_all::<String>("CLUSTER INFO").await.iter().all(|info| info.contains("cluster_state:ok"))
             };
-            eventually("the cluster forms", formed).await;
+            eventually(formed).await;
         }
     }
 }
@@ -138,68 +138,27 @@ impl Node {
     }
 
     async fn came_up(&mut self) -> bool {
-        let own = format!("process_id:{}\r", self.process.id());
-        let mut running = true;
-        eventually("redis-server starts", async || {
-            running = self.process.try_wait().unwrap().is_none();
-            let info = self.query::<String>("INFO").await;
-            !running || info.is_ok_and(|info| info.contains(&own) && info.contains("\nloading:0"))
-        })
-        .await;
-        running
-    }
-
-    fn url(&self) -> String {
-        format!("redis://127.0.0.1:{}", self.port)
-    }
-
-    async fn query<T: FromRedisValue>(&self, command: &str) -> RedisResult<T> {
-        let config = redis::AsyncConnectionConfig::new().set_response_timeout(Some(Duration::from_secs(30)));
-        let config = config.set_connection_timeout(Some(Duration::from_secs(30)));
-        let client = redis::Client::open(self.url())?;
-        let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
-        redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()).query_async(&mut connection).await
-    }
-
-    fn kill(&mut self) {
-        // It may have ended already.
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        let (port, own) = (self.port, format!("process_id:{}\r", self.process.id()));
+        let is_ready = |info: String| info.contains(&own) && info.contains("\nloading:0");
+        self.process.came_up(async || query(port, "INFO").await.is_ok_and(is_ready)).await
     }
 }
 
-impl Drop for Node {
-    fn drop(&mut self) {
-        self.kill();
-    }
+fn url(port: u16) -> String {
+    format!("redis://127.0.0.1:{port}")
 }
 
-fn spawn(port: u16, directory: &TempDir, options: &[String]) -> Child {
-    Command::new("redis-server")
-        .args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""])
-        .args(options)
-        .current_dir(directory)
-        .stdout(Stdio::null())
-        .spawn()
-        .expect("these tests need `redis-server`, which `tests/run` installs")
+async fn query<T: FromRedisValue>(port: u16, command: &str) -> RedisResult<T> {
+    let config = redis::AsyncConnectionConfig::new().set_response_timeout(Some(Duration::from_secs(30)));
+    let config = config.set_connection_timeout(Some(Duration::from_secs(30)));
+    let client = redis::Client::open(url(port))?;
+    let mut connection = client.get_multiplexed_async_connection_with_config(&config).await?;
+    redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()).query_async(&mut connection).await
 }
 
-/// A port below those that the system hands out, so that nothing takes it while its server restarts.
-pub(crate) fn free_port() -> u16 {
-    let is_free = |port| TcpListener::bind((Ipv4Addr::LOCALHOST, port)).is_ok();
-    let random = RandomState::new();
-    let mut ports = (0..1000).map(|attempt| 10_000 + (random.hash_one(attempt) % 10_000) as u16);
-    ports.find(|&port| is_free(port) && is_free(port + BUS_OFFSET)).expect("no free port")
-}
-
-/// Waits for something that another process brings about.
-pub(crate) async fn eventually(what: &str, mut holds: impl AsyncFnMut() -> bool) {
-    let wait = async {
-        while !holds().await {
-            tokio::time::sleep(Duration::from_millis(10)).await;
-        }
-    };
-    tokio::time::timeout(Duration::from_secs(60), wait)
-        .await
-        .unwrap_or_else(|_| panic!("gave up waiting until {what}"));
+fn spawn(port: u16, directory: &TempDir, options: &[String]) -> Process {
+    Process::spawn("redis-server", |command| {
+        command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]).args(options);
+        command.current_dir(directory).stdout(Stdio::null())
+    })
 }
