@@ -8,13 +8,14 @@ use std::{
     time::Duration,
 };
 
-use wrpc::limit::{Charge, OnStoreError, RedisStore, Rule, Store};
+use wrpc::limit::{Charge, OnStoreError, Outcome, Penalty, RedisStore, Rule, Store};
 
-use super::{START, admitted, charge};
+use super::{MINUTE, START, admitted, charge};
 use crate::support::{eventually, redis::Redis};
 
 /// Long enough for a busy machine, since a hung Redis is waited for in real time.
-const DEADLINE: Duration = Duration::from_secs(1);
+const DEADLINE: Duration = SECOND;
+const SECOND: Duration = Duration::from_secs(1);
 
 fn five(policy: &str, on_store_error: OnStoreError) -> Charge {
     charge(policy, 0, Rule::new(5, Duration::from_secs(3600)).with_on_store_error(on_store_error))
@@ -63,6 +64,68 @@ async fn while_redis_is_down_each_rule_applies_and_nothing_is_replayed() {
         recovered(&store).await;
         let expected = [if hung { 2 } else { 5 }, 5, 5];
         assert_eq!([left(&store, local).await, left(&store, allow).await, left(&store, deny).await], expected);
+    }
+}
+
+async fn ask(store: &RedisStore, charge: Charge, seconds: u64) -> (Outcome, u64) {
+    let verdict = store.charge(&[charge], Duration::from_secs(seconds)).await.unwrap().remove(0);
+    (verdict.outcome, verdict.wait.as_secs())
+}
+
+#[tokio::test]
+async fn a_wait_that_a_node_has_seen_outlasts_an_outage() {
+    let once = Rule::new(1, MINUTE);
+    let cases = [
+        (once, Outcome::Refused, 60),
+        (once.with_penalty(Penalty::Backoff), Outcome::Refused, 240),
+        (once.with_ban(1).with_ban_for(60 * MINUTE), Outcome::Banned, 3600),
+    ];
+    for (rule, outcome, wait) in cases {
+        let mut redis = Redis::start().await;
+        let (elsewhere, store) = (redis.store().await, redis.store().await);
+        let [waiting, forgiven, shadow] = [1, 2, 3].map(|caller| charge("p", caller, rule).with_shadow(caller == 3));
+        for charge in [waiting, forgiven, shadow] {
+            assert_eq!(admitted(&elsewhere, charge, 3).await, 1);
+            assert_eq!(ask(&store, charge, 0).await, (outcome, wait));
+        }
+        redis.kill();
+
+        assert_eq!(ask(&store, waiting, 2).await, (outcome, wait - 2));
+        assert!(!store.is_available());
+        assert_eq!(store.peek(&waiting, 2 * SECOND).await.unwrap().outcome, outcome);
+        store.reset(&forgiven, 2 * SECOND).await.unwrap_err();
+        assert_eq!(ask(&store, forgiven, 2).await.0, Outcome::Allowed);
+
+        // All or nothing, except beside a shadow.
+        let other = five("other", OnStoreError::Local);
+        for (refused, remaining) in [(waiting, 5), (shadow, 4)] {
+            let verdicts = store.charge(&[other, refused], 2 * SECOND).await.unwrap();
+            assert_eq!((verdicts[0].remaining, verdicts[1].outcome), (remaining, outcome));
+        }
+        assert_eq!(ask(&store, waiting, wait - 1).await, (outcome, 1));
+        assert_eq!(ask(&store, waiting, wait).await.0, Outcome::Allowed);
+    }
+}
+
+#[tokio::test]
+async fn what_ended_a_wait_before_an_outage_still_has_and_a_refund_ends_no_ban() {
+    let mut redis = Redis::start().await;
+    let (elsewhere, store) = (redis.store().await, redis.store().await);
+    let strict = Rule::new(2, MINUTE).with_ban(0);
+    let (refunded, banned, reset) =
+        (charge("a", 0, Rule::new(2, MINUTE)), charge("b", 0, strict), charge("c", 0, strict));
+    for charge in [refunded, banned, reset] {
+        assert_eq!(admitted(&elsewhere, charge, 1).await, 1);
+        let receipt = store.charge(&[charge], START).await.unwrap().remove(0).receipt.unwrap();
+        assert_eq!(admitted(&store, charge, 1).await, 0);
+        store.refund(&charge, receipt, START).await.unwrap();
+    }
+    elsewhere.reset(&reset, START).await.unwrap();
+    assert_eq!(admitted(&store, reset, 1).await, 1);
+
+    redis.kill();
+    for (charge, outcome) in [(refunded, Outcome::Allowed), (banned, Outcome::Banned), (reset, Outcome::Allowed)] {
+        assert_eq!(ask(&store, charge, 2).await.0, outcome);
     }
 }
 

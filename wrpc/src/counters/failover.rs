@@ -107,7 +107,7 @@ impl<S: Store> Failover<S> {
         }
         let is_local = |charge: &Charge| charge.rule.on_store_error() == OnStoreError::Local;
         let local: Vec<Charge> = charges.iter().copied().filter(is_local).collect();
-        let mut local = self.0.local.charge_all(&local, now).into_iter();
+        let mut local = self.charge_locally(&local, now).into_iter();
         let verdicts = charges.iter().map(|charge| match is_local(charge).then(|| local.next()).flatten() {
             Some(Verdict { receipt, outcome, limit, remaining, wait }) => {
                 let receipt = receipt.map(|receipt| Receipt { stamp: Stamp::NONE, local: receipt.stamp });
@@ -116,6 +116,17 @@ impl<S: Store> Failover<S> {
             None => uncounted(charge),
         });
         Ok(verdicts.collect())
+    }
+
+    /// Goes by this node's own count, and by the waits that the remote store has imposed.
+    fn charge_locally(&self, charges: &[Charge], now: Duration) -> Verdicts {
+        let standing: Vec<_> = charges.iter().map(|charge| self.0.refusals.standing(charge, now)).collect();
+        let own = if charges.iter().zip(&standing).any(|(charge, refusal)| !charge.shadow && refusal.is_some()) {
+            charges.iter().map(|charge| self.0.local.attempt(charge, now)).collect()
+        } else {
+            self.0.local.charge_all(charges, now)
+        };
+        own.into_iter().zip(standing).map(|(own, standing)| graver(own, standing)).collect()
     }
 }
 
@@ -128,13 +139,13 @@ impl<S: Store> Store for Failover<S> {
         if self.is_down() {
             return Eager::now(self.stand_in(charges, still_down(), now));
         }
-        let versions = self.0.refusals.versions(charges);
+        let tickets = self.0.refusals.tickets(charges);
         let operation = self.0.remote.charge(charges, now);
         let charges = charges.to_vec();
         Eager::later(async move {
             match self.ask(operation, probe, now).await {
                 Ok(mut verdicts) if verdicts.len() == charges.len() => {
-                    self.0.refusals.remember(&charges, &versions, &verdicts, now);
+                    self.0.refusals.remember(&charges, &tickets, &verdicts, now);
                     self.mirror(&charges, &mut verdicts, now);
                     Ok(verdicts)
                 }
@@ -150,7 +161,9 @@ impl<S: Store> Store for Failover<S> {
             return Eager::now(Ok(refusal));
         }
         let stand_in = move |error| match charge.rule.on_store_error() {
-            OnStoreError::Local => Ok(self.0.local.peek_one(&charge, now)),
+            OnStoreError::Local => {
+                Ok(graver(self.0.local.peek_one(&charge, now), self.0.refusals.standing(&charge, now)))
+            }
             OnStoreError::Allow => Ok(uncounted(&charge)),
             OnStoreError::Deny => Err(error),
         };
@@ -163,7 +176,7 @@ impl<S: Store> Store for Failover<S> {
 
     fn refund(&self, charge: &Charge, receipt: Receipt, now: Duration) -> Eager<'_, Result<(), StoreError>> {
         self.0.local.give_back(charge, receipt.local, now);
-        self.0.refusals.forget(charge);
+        self.0.refusals.note_refund(charge);
         if receipt.stamp == Stamp::NONE {
             Eager::now(Ok(()))
         } else if self.is_down() {
@@ -175,7 +188,7 @@ impl<S: Store> Store for Failover<S> {
 
     fn reset(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<(), StoreError>> {
         self.0.local.forget(charge);
-        self.0.refusals.forget(charge);
+        self.0.refusals.note_reset(charge);
         if self.is_down() {
             return Eager::now(Err(still_down()));
         }
@@ -219,6 +232,18 @@ impl<S> Drop for Recovery<S> {
 async fn within<T>(deadline: Duration, operation: Eager<'_, Result<T, StoreError>>) -> Result<T, StoreError> {
     let answer = tokio::time::timeout(deadline, operation).await;
     answer.unwrap_or_else(|_| Err(StoreError::new(format!("no answer within {deadline:?}"))))
+}
+
+/// This node's verdict, unless a refusal of the remote store still stands.
+fn graver(own: Verdict, standing: Option<Verdict>) -> Verdict {
+    match standing {
+        None => own,
+        Some(standing) if own.is_allowed() => standing,
+        Some(standing) => {
+            let outcome = if own.outcome == Outcome::Banned { own.outcome } else { standing.outcome };
+            Verdict { outcome, wait: own.wait.max(standing.wait), ..standing }
+        }
+    }
 }
 
 fn still_down() -> StoreError {

@@ -130,8 +130,9 @@ impl Key {
     }
 }
 
-/// A name for the counter in a shared store: `policy:digest:{digest}`. It shows no part's value. The braces hold
-/// what depends on the parts alone, so that Redis Cluster keeps one caller's counters together.
+/// A name for the counter in a shared store: `policy:digest:{digest}`. The digests have no secret, so a guess at
+/// a part's value can be tested. The braces hold what depends on the parts alone, so that Redis Cluster keeps one
+/// caller's counters together.
 impl fmt::Display for Key {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let subject = truncate(Sha256::new_with_prefix(self.high.to_be_bytes()).chain_update(self.low.to_be_bytes()));

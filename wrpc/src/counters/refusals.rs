@@ -1,4 +1,5 @@
-//! A remote store's latest refusals, repeated from memory so that a flood hardly reaches it.
+//! A remote store's refusals, repeated from memory: for a moment so that a flood hardly reaches it, and to their end
+//! while it is down.
 
 use std::{hash::BuildHasher, time::Duration};
 
@@ -6,32 +7,42 @@ use foldhash::quality::RandomState;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use super::{Charge, Outcome, Rule, Verdict, Verdicts, rule::micros};
+use super::{Charge, Outcome, Penalty, Rule, Verdict, Verdicts, rule::micros};
 
-/// How long a refund or reset on another node can go unnoticed.
+/// How long a refund or reset on another node can go unnoticed while the store answers.
 const TRUSTED_FOR: Duration = Duration::from_secs(1);
 
 const PLACES: usize = 4096;
+const PER_PLACE: usize = 16;
 
-/// Each counter has one place, and the latest refusal wins it. Losing one costs only a round trip.
+/// Each counter has one place. In a full one the refusal that ends first makes room, so short waits displace each other
+/// and not the bans.
 pub(super) struct Refusals {
     places: Box<[Mutex<Place>]>,
     hasher: RandomState,
 }
 
+/// Numbers the questions about one place, whose answers may be read in another order.
+type Ticket = u64;
+
 #[derive(Default)]
 struct Place {
-    /// Counts refunds and resets, which outdate the refusals that are on their way here.
-    version: u32,
-    refusal: Option<Refusal>,
+    asked: Ticket,
+    /// The last question before the latest refund, and before the latest reset. Answers up to there may be outdated.
+    refunded: Ticket,
+    reset: Ticket,
+    refusals: Vec<Refusal>,
 }
 
+#[derive(Clone, Copy)]
 struct Refusal {
     counter: u128,
     rule: Rule,
     cost: u32,
+    outcome: Outcome,
+    ticket: Ticket,
     at: Duration,
-    wait: Duration,
+    until: Duration,
 }
 
 impl Refusals {
@@ -46,55 +57,69 @@ impl Refusals {
         now: Duration,
         estimate: impl Fn(&Charge) -> Verdict,
     ) -> Option<Verdicts> {
-        if !charges.iter().all(|charge| is_repeatable(charge, charges)) {
+        // The store has to hear of every attempt that could lead to a penalty or ban.
+        if charges.iter().any(|charge| charge.rule.counts_refusals() || is_named_twice(charge, charges)) {
             return None;
         }
-        let waits: SmallVec<[_; 4]> = charges.iter().map(|charge| self.wait(charge, now)).collect();
-        if !charges.iter().zip(&waits).any(|(charge, wait)| !charge.shadow && wait.is_some()) {
+        let recent = |charge: &Charge| {
+            self.find(charge, now).filter(|refusal| refusal.cost == charge.cost && now < refusal.at + TRUSTED_FOR)
+        };
+        let refusals: SmallVec<[_; 2]> = charges.iter().map(recent).collect();
+        if !charges.iter().zip(&refusals).any(|(charge, refusal)| !charge.shadow && refusal.is_some()) {
             return None;
         }
-        let verdicts = charges.iter().zip(waits).map(|(charge, wait)| match wait {
-            Some(wait) => Some(Verdict::new(Outcome::Refused, &charge.rule, 0, micros(wait))),
+        let verdicts = charges.iter().zip(refusals).map(|(charge, refusal)| match refusal {
+            Some(refusal) => Some(refusal.verdict(charge, now)),
             // If this one may be refused as well, its wait may be the longest, and only the store knows it.
             None => Some(estimate(charge)).filter(Verdict::is_allowed),
         });
         verdicts.collect()
     }
 
-    /// To be taken before the store is asked, and given to [`remember`](Self::remember).
-    pub(super) fn versions(&self, charges: &[Charge]) -> SmallVec<[u32; 4]> {
-        charges.iter().map(|charge| self.place(charge).version).collect()
+    /// The store's last refusal of this charge, however old, if its wait has not ended.
+    pub(super) fn standing(&self, charge: &Charge, now: Duration) -> Option<Verdict> {
+        self.find(charge, now).map(|refusal| refusal.verdict(charge, now))
     }
 
-    pub(super) fn remember(&self, charges: &[Charge], versions: &[u32], verdicts: &[Verdict], at: Duration) {
-        for ((charge, &version), verdict) in charges.iter().zip(versions).zip(verdicts) {
-            let &Charge { rule, cost, .. } = charge;
-            let counter = charge.counter();
+    /// To be taken before the store is asked, and given to [`remember`](Self::remember).
+    pub(super) fn tickets(&self, charges: &[Charge]) -> SmallVec<[Ticket; 4]> {
+        let ticket = |charge| {
             let mut place = self.place(charge);
-            if verdict.receipt.is_some() {
-                place.refusal.take_if(|refusal| refusal.counter == counter);
-            } else if !verdict.is_allowed()
-                && place.version == version
-                && cost <= rule.capacity()
-                && is_repeatable(charge, charges)
-            {
-                place.refusal = Some(Refusal { counter, rule, cost, at, wait: verdict.wait });
+            place.asked += 1;
+            place.asked
+        };
+        charges.iter().map(ticket).collect()
+    }
+
+    pub(super) fn remember(&self, charges: &[Charge], tickets: &[Ticket], verdicts: &[Verdict], at: Duration) {
+        for ((charge, &ticket), verdict) in charges.iter().zip(tickets).zip(verdicts) {
+            let (&Charge { rule, cost, .. }, counter) = (charge, charge.counter());
+            let mut place = self.place(charge);
+            if verdict.is_allowed() {
+                place.refusals.retain(|known| known.counter != counter || known.ticket > ticket);
+            } else if cost <= rule.capacity() && !is_named_twice(charge, charges) {
+                let until = at.saturating_add(verdict.wait);
+                place.keep(Refusal { counter, rule, cost, outcome: verdict.outcome, ticket, at, until });
             }
         }
     }
 
-    pub(super) fn forget(&self, charge: &Charge) {
+    pub(super) fn note_refund(&self, charge: &Charge) {
         let mut place = self.place(charge);
-        place.version = place.version.wrapping_add(1);
-        place.refusal.take_if(|refusal| refusal.counter == charge.counter());
+        place.refunded = place.asked;
+        place.refusals.retain(|known| known.counter != charge.counter() || known.is_punishment());
     }
 
-    fn wait(&self, charge: &Charge, now: Duration) -> Option<Duration> {
-        let place = self.place(charge);
-        let refusal = place.refusal.as_ref()?;
-        let age = now.saturating_sub(refusal.at);
-        let same = (refusal.counter, refusal.rule, refusal.cost) == (charge.counter(), charge.rule, charge.cost);
-        (same && age < refusal.wait.min(TRUSTED_FOR)).then(|| refusal.wait - age)
+    pub(super) fn note_reset(&self, charge: &Charge) {
+        let mut place = self.place(charge);
+        place.reset = place.asked;
+        place.refusals.retain(|known| known.counter != charge.counter());
+    }
+
+    fn find(&self, charge: &Charge, now: Duration) -> Option<Refusal> {
+        let known = *self.place(charge).refusals.iter().find(|known| known.counter == charge.counter())?;
+        let applies = known.is_punishment() || (known.rule == charge.rule && known.cost <= charge.cost);
+        (applies && now < known.until).then_some(known)
     }
 
     fn place(&self, charge: &Charge) -> MutexGuard<'_, Place> {
@@ -102,8 +127,76 @@ impl Refusals {
     }
 }
 
-/// The store has to hear of every attempt that could lead to a penalty or ban. And a counter that is named twice may
-/// have room for either charge, but not for both.
-fn is_repeatable(charge: &Charge, among: &[Charge]) -> bool {
-    !charge.rule.counts_refusals() && among.iter().filter(|other| other.counter() == charge.counter()).count() == 1
+impl Place {
+    fn keep(&mut self, refusal: Refusal) {
+        let outdated = if refusal.is_punishment() { self.reset } else { self.reset.max(self.refunded) };
+        let is_later = |known: &Refusal| known.counter == refusal.counter && known.ticket > refusal.ticket;
+        if refusal.ticket <= outdated || self.refusals.iter().any(is_later) {
+            return;
+        }
+        self.refusals.retain(|known| known.counter != refusal.counter && known.until > refusal.at);
+        let is_full = self.refusals.len() == PER_PLACE;
+        match self.refusals.iter_mut().min_by_key(|known| known.until) {
+            Some(first_to_end) if is_full => *first_to_end = refusal,
+            _ => self.refusals.push(refusal),
+        }
+    }
+}
+
+impl Refusal {
+    /// A ban or penalty holds whatever a call costs, and no refund lifts it.
+    fn is_punishment(&self) -> bool {
+        self.outcome == Outcome::Banned || self.rule.penalty() != Penalty::None
+    }
+
+    fn verdict(&self, charge: &Charge, now: Duration) -> Verdict {
+        Verdict::new(self.outcome, &charge.rule, 0, micros(self.until.saturating_sub(now.max(self.at))))
+    }
+}
+
+/// Such a counter may have room for either charge, but not for both.
+fn is_named_twice(charge: &Charge, among: &[Charge]) -> bool {
+    among.iter().filter(|other| other.counter() == charge.counter()).count() > 1
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::counters::{Keyspace, Part};
+
+    fn hear(refusals: &Refusals, charge: Charge, ticket: &[Ticket], outcome: Outcome, seconds: u64) {
+        let verdict = Verdict::new(outcome, &charge.rule, 0, seconds * 1_000_000);
+        refusals.remember(&[charge], ticket, &[verdict], Duration::ZERO);
+    }
+
+    fn charges() -> impl Iterator<Item = Charge> {
+        let (space, rule) = (Keyspace::new("p"), Rule::new(1, Duration::from_secs(60)).with_ban(0));
+        (0..).map(move |id| Charge::new(space.key(&[Part::Connection(id)]), rule))
+    }
+
+    #[test]
+    fn a_full_place_forgets_the_wait_that_ends_first() {
+        let refusals = Refusals::new();
+        let is_first = |charge: &Charge| std::ptr::eq(MutexGuard::mutex(&refusals.place(charge)), &refusals.places[0]);
+        let neighbours: Vec<_> = charges().filter(is_first).take(PER_PLACE + 1).collect();
+        let forgotten = |count| (0..count).filter(|&nth| refusals.standing(&neighbours[nth], Duration::ZERO).is_none());
+        for (nth, &charge) in neighbours.iter().enumerate() {
+            assert_eq!(forgotten(nth).count(), 0);
+            hear(&refusals, charge, &refusals.tickets(&[charge]), Outcome::Banned, if nth == 7 { 1 } else { 3600 });
+        }
+        assert_eq!(forgotten(PER_PLACE + 1).collect::<Vec<_>>(), [7]);
+    }
+
+    #[test]
+    fn an_answer_that_is_read_late_undoes_no_ban_and_no_reset() {
+        let (refusals, charge) = (Refusals::new(), charges().next().unwrap());
+        let [first, second, third, fourth] = [(); 4].map(|()| refusals.tickets(&[charge]));
+        hear(&refusals, charge, &third, Outcome::Banned, 3600);
+        hear(&refusals, charge, &second, Outcome::Refused, 60);
+        hear(&refusals, charge, &first, Outcome::Allowed, 60);
+        assert_eq!(refusals.standing(&charge, Duration::ZERO).unwrap().outcome, Outcome::Banned);
+        refusals.note_reset(&charge);
+        hear(&refusals, charge, &fourth, Outcome::Banned, 3600);
+        assert_eq!(refusals.standing(&charge, Duration::ZERO), None);
+    }
 }

@@ -64,7 +64,8 @@ pub enum Penalty {
 /// What to do with a call while the store does not answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum OnStoreError {
-    /// Go on limiting in this node's memory: at worst, the limit once per node.
+    /// Go on limiting in this node's memory: at worst, the limit once per node. A caller whom this node has seen
+    /// refused or banned stays so until that wait ends.
     #[default]
     Local,
     /// Let it through.

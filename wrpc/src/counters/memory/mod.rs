@@ -125,6 +125,11 @@ impl MemoryStore {
         self.apply(charge, Action::Peek, now)
     }
 
+    /// Judges a charge that will not be taken, and holds a refusal against its key.
+    pub(super) fn attempt(&self, charge: &Charge, now: Duration) -> Verdict {
+        self.apply(charge, Action::Attempt, now)
+    }
+
     /// Counts a charge that another store has admitted, whether or not it fits here.
     pub(super) fn record(&self, charge: &Charge, now: Duration) -> Stamp {
         self.apply(charge, Action::Record, now).receipt.map_or(Stamp::NONE, |receipt| receipt.stamp)
