@@ -16,6 +16,15 @@ impl Auth {
 
     #[procedure(rate_limit(policy = PER_KEY))]
     fn register(&self, email: String) {}
+
+    #[event(rate_limit(limit = 5, window = "60s", key = ["ip", "connection"]))]
+    fn typing(&self) {}
+
+    #[event(rate_limit(limit = 5, window = "60s", key = "connection", trust_key))]
+    fn on_purpose(&self) {}
+
+    #[event(access = "session", rate_limit(limit = 5, window = "60s", key = "connection"))]
+    fn signed_in(&self) {}
 }
 
 fn main() {

@@ -112,13 +112,14 @@ fn public(unit: &Unit, member: &Member, errors: &mut Errors) {
     let enforced = unit.limits_of(member).filter(|limit| !limit.declared().is_some_and(|policy| policy.shadow));
     let picked: Option<Vec<_>> = enforced.map(|limit| limit.declared()?.picked_key()).collect();
     let is_complete = !unit.common.limits_incomplete && !member.common.limits_incomplete;
-    if let Some(span) = picked.filter(|_| is_complete).and_then(|spans| spans.last().copied()) {
-        let message =
-            format!("callers of the public `{method}` choose this key, and get a fresh bucket with each value");
-        errors.at(
-            span,
-            format!(r#"{message}; add a limit by address too, as in `rate_limit(limit = 100, window = "1m")`"#),
-        );
+    if let Some(key) = picked.filter(|_| is_complete).and_then(|keys| keys.last().copied()) {
+        let (how, unless) = match key.value {
+            Key::Plain(_) => ("each time they reconnect", "if that is meant"),
+            _ => ("with each value that they send", "if they cannot choose it"),
+        };
+        let message = format!("callers of the public `{method}` get a fresh bucket {how}");
+        let advice = r#"add a limit by address too, as in `rate_limit(limit = 100, window = "1m")`"#;
+        errors.at(key.span, format!("{message}; {advice}, or, {unless}, add `trust_key`"));
     }
 }
 

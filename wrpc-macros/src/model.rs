@@ -265,6 +265,7 @@ pub(crate) struct Policy {
     /// Where `ban` or `penalty` is written.
     pub(crate) punishment: Option<Span>,
     pub(crate) shadow: bool,
+    pub(crate) trust_key: bool,
 }
 
 pub(crate) enum Key {
@@ -354,10 +355,11 @@ impl Limit {
 }
 
 impl Policy {
-    /// Its first key, if a caller picks the values of all of them and so can have as many buckets as it likes.
-    pub(crate) fn picked_key(&self) -> Option<Span> {
-        let all_picked = self.keys.iter().all(|key| matches!(key.value, Key::Header(_) | Key::Arg(_)));
-        self.keys.first().filter(|_| all_picked).map(|key| key.span)
+    /// The key by which a caller can have as many buckets as it likes, by the rule of `Policy::trust_key` in wrpc.
+    pub(crate) fn picked_key(&self) -> Option<&Spanned<Key>> {
+        let free = self.keys.iter().find(|key| matches!(key.value, Key::Header(_) | Key::Plain("Connection")));
+        let has_only_arguments = self.arg_keys().count() == self.keys.len();
+        free.or(self.keys.first().filter(|_| has_only_arguments)).filter(|_| !self.trust_key)
     }
 
     pub(crate) fn arg_keys(&self) -> impl Iterator<Item = &ArgKey> {

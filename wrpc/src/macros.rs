@@ -208,6 +208,7 @@ pub use wrpc_macros::consumer;
 /// | `penalty = "backoff"` | A refusal restarts the window (`"restart"`), or doubles the wait. |
 /// | `exempt = function` | Says from the context which calls are not counted. |
 /// | `shadow` | Counts and reports, but refuses nothing. |
+/// | `trust_key` | Lets a limit by a header, the connection or arguments be the only one of a public member, the router or a layer. |
 ///
 /// On a member, `rate_limit(off)` lifts the unit's limits and the router's default.
 #[macro_export]

@@ -9,7 +9,7 @@ struct Keyed;
 
 #[unit(access = "public")]
 impl Keyed {
-    #[procedure(rate_limit(limit = 1, window = "60s", key = "connection"))]
+    #[procedure(rate_limit(limit = 1, window = "60s", key = "connection", trust_key))]
     fn connection(&self) {}
 
     #[procedure(rate_limit(limit = 2, window = "60s", key = "connection"), rate_limit(limit = 3, window = "10s"))]

@@ -116,7 +116,9 @@ async fn keys_read_headers_extensions_and_the_url() {
         Some((cx.get::<Tenant>()?.0, cx.get::<Uri>()?.path().to_owned()))
     }
     let policy = per_minute(1).key(KeyBy::Header("x-api-key")).key(KeyBy::With(|cx| resolve(tenant_and_path(cx))));
-    let app = App::serve(routes().layer(RateLimitLayer::new(policy).unwrap()).layer(Extension(Tenant("acme")))).await;
+    let app =
+        App::serve(routes().layer(RateLimitLayer::new(policy.trust_key()).unwrap()).layer(Extension(Tenant("acme"))))
+            .await;
     let calls = [("/", "k"), ("/?again", "k"), ("/", "l"), ("/status/200", "k")];
     assert_eq!(statuses(calls.map(|(path, key)| app.get(path).header("x-api-key", key))).await, [200, 429, 200, 200]);
 }

@@ -18,7 +18,7 @@ impl Fragile {
     #[procedure(rate_limit(limit = 2, window = "60s", on_store_error = "deny"))]
     fn deny(&self) {}
 
-    #[procedure(rate_limit(limit = 2, window = "60s", on_store_error = "deny", key = "connection"))]
+    #[procedure(rate_limit(limit = 2, window = "60s", on_store_error = "deny", key = "connection", trust_key))]
     fn on_node(&self) {}
 }
 

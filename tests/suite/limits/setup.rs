@@ -113,3 +113,47 @@ fn a_members_limit_is_not_lost_to_another_of_its_name() {
     assert_mistakes(build(ceiling), &["files/upload (", "two of its limits are named"]);
     build(ceiling.cost(2)).unwrap();
 }
+
+#[test]
+fn the_router_and_a_layer_need_a_limit_that_callers_cannot_get_around() {
+    let places = [
+        RouterBuilder::ceiling_limit,
+        RouterBuilder::default_limit,
+        RouterBuilder::not_found_limit,
+        RouterBuilder::connect_limit,
+    ];
+    let (by_header, by_address) = (per_minute(1).key(KeyBy::Header("x-tenant")), per_minute(9));
+    let stacks: [(&[Policy], bool); 7] = [
+        (&[by_header], false),
+        (&[by_header.key(KeyBy::Ip)], false),
+        (&[per_minute(1).key(KeyBy::Ip).key(KeyBy::Connection)], false),
+        (&[by_header, by_address.shadow()], false),
+        (&[by_header, by_address], true),
+        (&[by_header.trust_key()], true),
+        (&[by_header.shadow()], true),
+    ];
+    for (policies, holds) in stacks {
+        let routers = places.map(|place| policies.iter().copied().fold(Router::builder(), place).build());
+        let layer = RateLimitLayer::new(policies).err().map(|mistake| mistake.to_string());
+        for mistake in routers.into_iter().map(|built| built.err().map(|mistake| mistake.to_string())).chain([layer]) {
+            assert_eq!(mistake.is_none(), holds, "{policies:?}: {mistake:?}");
+            assert!(mistake.is_none_or(|mistake| mistake.contains("\"ip\"") && mistake.contains("`trust_key`")));
+        }
+    }
+}
+
+#[test]
+fn an_override_cannot_leave_only_a_limit_that_a_reconnect_gets_around() {
+    struct Chat;
+
+    #[unit(access = "public", rate_limit(name = "chat", limit = 9, window = "60s"))]
+    impl Chat {
+        #[event(rate_limit(limit = 1, window = "1s", key = "connection"))]
+        fn typing(&self) {}
+    }
+    configured(json!({})).unit(Chat).build().unwrap();
+    assert_mistakes(
+        configured(json!({"chat": {"shadow": true}})).unit(Chat).build(),
+        &["chat/typing (", "`trust_key`"],
+    );
+}

@@ -53,9 +53,8 @@ fn public(unit: &Unit, member: &Member) -> Vec<TokenStream> {
 
     let each = shared.iter().map(|it| refuse(it.span(), &code!(__wrpc::limit::Policy::mistake_if_public(&#it))));
     let stack = (!unit.common.limits_incomplete && !member.common.limits_incomplete).then(|| {
-        let inherited = unit.inherited_limits(member).iter().map(value_of);
-        let own = member.common.limits.iter().map(value_of);
-        refuse(last.span(), &code!(__wrpc::limit::Policy::mistake_in_public_stack(&[#(#inherited),*], &[#(#own),*])))
+        let all = unit.limits_of(member).map(value_of);
+        refuse(last.span(), &code!(__wrpc::limit::Policy::mistake_in_public_stack(&[#(#all),*])))
     });
     each.chain(stack).collect()
 }

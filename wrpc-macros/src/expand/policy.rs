@@ -32,6 +32,7 @@ pub(super) fn declared(policy: &Policy) -> TokenStream {
         policy.ban_for.map(duration).map(|length| code!(.ban_for(#length))),
         policy.penalty.map(ident).map(|penalty| code!(.penalty(__wrpc::limit::Penalty::#penalty))),
         policy.shadow.then(|| code!(.shadow())),
+        policy.trust_key.then(|| code!(.trust_key())),
     ];
     code!(__wrpc::limit::Policy::new(#limit, #window) #(.key(__wrpc::limit::KeyBy::#keys))* #(#setters)*)
 }

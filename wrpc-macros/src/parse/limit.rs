@@ -26,6 +26,7 @@ const OPTIONS: &[Usage] = &[
     r#"penalty = "backoff""#,
     "exempt = is_staff",
     "shadow",
+    "trust_key",
 ];
 
 /// What may stand in the place of a policy.
@@ -137,6 +138,7 @@ fn policy(mut options: Options, span: Span, errors: &mut Errors) -> Option<Polic
     let penalties = [("restart", "Restart"), ("backoff", "Backoff")];
     let penalty = options.read("penalty", errors, |entry| entry.choice(&penalties));
     let shadow = options.flag("shadow", errors);
+    let trust_key = options.flag("trust_key", errors);
 
     let (most_name, most) = burst.as_ref().map_or(("limit", limit.as_ref()), |burst| ("burst", Some(burst)));
     if let Some(Cost::Fixed(cost)) = &cost
@@ -165,6 +167,7 @@ fn policy(mut options: Options, span: Span, errors: &mut Errors) -> Option<Polic
         penalty,
         punishment,
         shadow,
+        trust_key,
     };
     (errors.count() == before && options.lacks("algorithm")).then_some(policy)
 }

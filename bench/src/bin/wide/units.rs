@@ -39,7 +39,7 @@ impl Echoes {
         payload
     }
 
-    #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s", key = "connection"))]
+    #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s", key = "connection", trust_key))]
     async fn apart(&self, #[args] payload: Payload) -> Payload {
         payload
     }

@@ -9,7 +9,7 @@ use super::{
     key::{Addresses, Facts},
     plan::Rung,
     recent::Recent,
-    registry::{Family, Registry},
+    registry::{Enrolled, Family, Registry},
     stores::Stores,
 };
 use crate::{
@@ -100,6 +100,7 @@ impl Limiter {
         }
         if mistakes.is_empty() {
             let limits = self.0.registry.enroll_all(policies, stem.unwrap_or_default(), place, &mut mistakes);
+            mistakes.extend(evadable(&limits, place));
             if mistakes.is_empty() {
                 return Ok(Plan::new(&self.0.core, limits.iter().map(Rung::new)));
             }
@@ -120,6 +121,12 @@ pub(super) fn without_arguments(policy: &Policy, place: &str) -> Option<String> 
     policy
         .reads_arguments()
         .then(|| format!("the limit of {policy} ({place}) reads arguments, and there are none here"))
+}
+
+/// Whoever reaches a router's or a layer's limits is as unknown as the caller of a public member.
+pub(super) fn evadable(limits: &[Enrolled], place: &str) -> Option<String> {
+    let policies: Vec<Policy> = limits.iter().map(|limit| limit.policy).collect();
+    Policy::mistake_in_public_stack(&policies).map(|mistake| format!("{place}: {mistake}"))
 }
 
 impl fmt::Debug for Limiter {

@@ -37,6 +37,7 @@ pub struct Policy {
     pub(super) exempt: Option<Resolver<bool>>,
     pub(super) count: Count,
     pub(super) shadow: bool,
+    trusts_key: bool,
 }
 
 /// What a policy tells callers apart by.
@@ -101,6 +102,7 @@ impl Policy {
             exempt: None,
             count: Count::All,
             shadow: false,
+            trusts_key: false,
         }
     }
 
@@ -190,6 +192,12 @@ impl Policy {
         Self { shadow: true, ..self }
     }
 
+    /// Lets this limit stand alone on a public member, the router or a layer, although its key is of a kind that
+    /// callers can change at will: a header, the connection, or arguments alone. For a header that a gateway sets, say.
+    pub const fn trust_key(self) -> Self {
+        Self { trusts_key: true, ..self }
+    }
+
     /// The numbers.
     pub const fn rule(&self) -> Rule {
         self.rule
@@ -250,34 +258,36 @@ impl Policy {
         None
     }
 
-    /// What is wrong with these limits, taken together, on a member that anyone may call.
+    /// What is wrong with the limits of one place, taken together, if anyone may call there.
     #[doc(hidden)]
-    pub const fn mistake_in_public_stack(unit: &[Self], member: &[Self]) -> Option<&'static str> {
-        let (mut index, mut evadable) = (0, false);
-        while index < unit.len() + member.len() {
-            let policy = if index < unit.len() { &unit[index] } else { &member[index - unit.len()] };
-            match (policy.shadow, policy.has_only_keys_that_callers_pick()) {
-                (true, _) => {}
-                (false, true) => evadable = true,
-                (false, false) => return None,
+    pub const fn mistake_in_public_stack(mut policies: &[Self]) -> Option<&'static str> {
+        let mut mistake = None;
+        while let [policy, rest @ ..] = policies {
+            if !policy.shadow {
+                if !policy.is_evadable() {
+                    return None;
+                }
+                mistake = Some(
+                    "a caller gets around every limit here with a new header, argument or connection: add a limit with \
+                     the default key, \"ip\", or, if the key is out of callers' hands, say so with `trust_key`",
+                );
             }
-            index += 1;
+            policies = rest;
         }
-        if evadable {
-            return Some(
-                "this public member is limited only by keys that its caller picks, so each new value is a new quota: \
-                 add a `rate_limit(..)` with the default key, \"ip\"",
-            );
-        }
-        None
+        mistake
     }
 
-    const fn has_only_keys_that_callers_pick(&self) -> bool {
-        let mut keys = self.keys();
-        while let [KeyBy::Header(_) | KeyBy::Arg(_), rest @ ..] = keys {
+    /// Whether a caller can have a fresh bucket at will. Beside another key, an argument names what the call is about.
+    const fn is_evadable(&self) -> bool {
+        let (mut keys, mut has_only_arguments) = (self.keys(), true);
+        while let [key, rest @ ..] = keys {
+            if matches!(key, KeyBy::Header(_) | KeyBy::Connection) {
+                return !self.trusts_key;
+            }
+            has_only_arguments &= matches!(key, KeyBy::Arg(_));
             keys = rest;
         }
-        keys.is_empty()
+        has_only_arguments && !self.trusts_key
     }
 
     pub(crate) const fn counts_by_session(&self) -> bool {

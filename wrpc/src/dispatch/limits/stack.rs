@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use super::{
     Limiter, LimiterBuilder, Plan, Policy, Stage,
-    limiter::{Shared, without_arguments},
+    limiter::{Shared, evadable, without_arguments},
     plan::Rung,
     registry::Enrolled,
 };
@@ -105,7 +105,9 @@ impl Settings {
         let mut enroll = |policies: &[Policy], stem| {
             let place = format!("the router's {stem} limit");
             mistakes.extend(policies.iter().filter_map(|policy| without_arguments(policy, &place)));
-            core.registry.enroll_all(policies, stem, &place, &mut mistakes)
+            let limits = core.registry.enroll_all(policies, stem, &place, &mut mistakes);
+            mistakes.extend(evadable(&limits, &place));
+            limits
         };
         let (ceiling, default) = (enroll(&self.ceiling, "ceiling"), enroll(&self.default, "default"));
         let (not_found, connect) = (enroll(&self.not_found, "not-found"), enroll(&self.connect, "connect"));
@@ -182,7 +184,7 @@ fn mistake_for_member(own: &[Enrolled], member: &Descriptor) -> Option<String> {
         _ if member.access() != Access::Public => return None,
         Kind::Consumer if own.iter().any(punishes) => Some("a message waits for its turn: remove `ban` and `penalty`"),
         Kind::Consumer => None,
-        _ => Policy::mistake_in_public_stack(&[], &own),
+        _ => Policy::mistake_in_public_stack(&own),
     };
     let mistake = own.iter().find_map(Policy::mistake_if_public).or(mistake)?;
     Some(format!("{} ({}): {mistake}", member.method(), member.location()))
