@@ -3,14 +3,17 @@
 use std::{sync::Arc, time::Duration};
 
 use serde_json::json;
-use wrpc::{Clock, Context, Error, Result, Router, unit};
+use wrpc::{Clock, Context, Error, Result, Router, broker::Message, unit};
 
 use crate::support::{
+    counters::Counters,
     eventually,
+    log::Log,
     peer::{Gate, Journal, Peer, host, settle},
     soon,
 };
 
+const LOST: &str = "wrpc_queue_lost_total";
 const DEADLINE: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
@@ -108,16 +111,75 @@ async fn a_shutdown_waits_for_a_retry_or_says_that_it_could_not() {
 }
 
 #[tokio::test]
-async fn dead_letters_reach_their_consumer_and_without_one_stop_nothing() {
+async fn dead_letters_reach_their_consumer_or_are_kept() {
     let (router, shop) = shop(&Clock::manual());
-    router.publisher().publish("packing", &json!({"n": "one"})).await.unwrap();
-    assert_eq!(shop.journal.take(1).await, ["400"]);
-
-    // More than a queue in memory holds, and then more than the consumer takes at once.
-    let malformed = wrpc::broker::Message::new(vec![0xff; 4 << 20]);
-    for _ in 0..40 {
-        eventually(async || router.publisher().publish_message("shipping", malformed.clone()).await.is_ok()).await;
+    for queue in ["shipping", "packing"] {
+        router.publisher().publish(queue, &json!({"n": "one"})).await.unwrap();
     }
-    router.publisher().publish("shipping", &json!({"n": 1})).await.unwrap();
-    assert_eq!(shop.journal.take(1).await, ["1"]);
+    assert_eq!(shop.journal.take(1).await, ["400"]);
+    assert!(soon(router.shutdown(DEADLINE)).await);
+
+    let [letter] = &router.take_dead_letters("shipping").unwrap()[..] else { panic!("one is kept") };
+    assert_eq!(letter.body, r#"{"n":"one"}"#);
+    assert!(letter.header("x-wrpc-dead-reason").unwrap().starts_with("400 Invalid arguments"));
+    assert_eq!(router.take_dead_letters("shipping").unwrap(), []);
+    for queue in ["packing", "shiping"] {
+        assert!(format!("{:?}", router.take_dead_letters(queue).unwrap_err()).contains("keeps no dead letters"));
+    }
+}
+
+#[tokio::test]
+async fn past_64_mib_the_oldest_dead_letter_is_lost_aloud_and_the_consumer_goes_on() {
+    let (counters, log) = (Counters::of(LOST), Log::capture());
+    let _installed = metrics::set_default_local_recorder(&counters);
+    let (router, shop) = shop(&Clock::manual());
+    // Each is 4 MiB with its headers, less a few hundred bytes.
+    let malformed = Message::new(vec![0xff; (4 << 20) - 1000]);
+    for (count, lost) in [(16, 0), (17, 1)] {
+        for n in 0..count {
+            let message = malformed.clone().with_header("n", n.to_string());
+            eventually(async || router.publisher().publish_message("shipping", message.clone()).await.is_ok()).await;
+        }
+        settle().await;
+        router.publisher().publish("shipping", &json!({"n": 1})).await.unwrap();
+        assert_eq!(shop.journal.take(1).await, ["1"]);
+        let kept = router.take_dead_letters("shipping").unwrap();
+        assert!(kept.iter().map(|letter| letter.header("n").unwrap().parse::<u64>().unwrap()).eq(lost..count));
+        assert_eq!(
+            (counters.get("shipping.dlq overflow"), log.text().matches("are lost").count()),
+            (lost, lost as usize)
+        );
+    }
+}
+
+#[tokio::test]
+async fn what_is_left_at_a_shutdowns_deadline_is_lost_aloud() {
+    let (counters, log) = (Counters::of(LOST), Log::capture());
+    let _installed = metrics::set_default_local_recorder(&counters);
+    let (router, _shop) = shop(&Clock::manual());
+    for n in 0..5 {
+        router.publisher().publish("packing", &json!({ "n": n })).await.unwrap();
+    }
+    assert!(!soon(router.shutdown(Duration::from_millis(10))).await);
+    eventually(async || counters.get("packing shutdown") == 5).await;
+    assert_eq!(log.text().matches("are lost").count(), 1, "{}", log.text());
+}
+
+#[test]
+fn what_is_left_when_a_program_just_ends_is_lost_aloud() {
+    for has_started in [false, true] {
+        let (counters, log) = (Counters::of(LOST), Log::capture());
+        let _installed = metrics::set_default_local_recorder(&counters);
+        tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+            let (router, _) = shop(&Clock::manual());
+            router.publisher().publish("packing", &json!({"n": 1})).await.unwrap();
+            router.publisher().publish("shipping", &json!({"n": "one"})).await.unwrap();
+            if has_started {
+                settle().await;
+            }
+        });
+        let malformed = if has_started { "shipping.dlq shutdown" } else { "shipping shutdown" };
+        assert_eq!((counters.get("packing shutdown"), counters.get(malformed)), (1, 1));
+        assert_eq!(log.text().matches("are lost").count(), 2);
+    }
 }

@@ -20,8 +20,8 @@ const UNREAD: usize = 1024;
 
 /// A broker in this process's memory, for examples and tests: both a [`Bus`] and [`Queues`](crate::broker::Queues).
 ///
-/// Clones share everything. What is queued ends with the process. There are at most 1024 queues of 64 MiB each; past
-/// that, publishing is a 503.
+/// Clones share everything. What is still queued when the last is dropped is logged and counted as lost. There are at
+/// most 1024 queues of 64 MiB each; past that, publishing is a 503.
 #[derive(Clone, Default)]
 pub struct MemoryBroker {
     groups: Arc<Groups>,

@@ -51,6 +51,13 @@ impl Embedded {
         if message.body.len() > self.message_bytes { Err(Error::too_large(self.message_bytes)) } else { Ok(()) }
     }
 
+    /// The dead letters of `queue`, if it is consumed and they are not.
+    pub(super) fn take_dead_letters(&self, queue: &str) -> Option<Result<Vec<Message>>> {
+        let dead_letters = format!("{queue}.dlq");
+        let are_kept = self.consumed.contains(&queue) && !self.consumed.contains(&&*dead_letters);
+        are_kept.then(|| self.memory.shelves.take_all(&dead_letters))
+    }
+
     /// Waits until a shutdown has no message left and no call that could publish one, or until its deadline.
     /// From then on, publishing is refused.
     pub(super) async fn close(&self, router: &Router) {
@@ -97,10 +104,9 @@ impl Embedded {
 impl Queues for Embedded {
     fn publish<'a>(&'a self, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            // Only dead letters get past `check` like this. Kept, they would fill their queue and stop the consumer.
+            // Only dead letters get past `check` like this. Refused by a full queue, they would stop their consumer.
             if !self.consumed.contains(&queue) {
-                tracing::error!(queue, "a dead letter is dropped: its queue is in memory, and nothing consumes it");
-                return Ok(());
+                return self.memory.shelves.keep_latest(queue, message);
             }
             self.add()?;
             self.memory.publish(queue, message).await.inspect_err(|_| self.remove(1))
@@ -108,7 +114,7 @@ impl Queues for Embedded {
     }
 
     fn open<'a>(&'a self, queue: &'a str) -> BoxFuture<'a, Result<Box<dyn Source>>> {
-        self.memory.open(queue)
+        Box::pin(async move { self.memory.shelves.reader(queue, true) })
     }
 
     fn settle<'a>(&'a self, queue: &'a str, deliveries: &'a [(Delivery, Settlement)]) -> BoxFuture<'a, Result<()>> {

@@ -26,8 +26,8 @@ pub(in crate::transport) struct Shelves {
     by_name: Mutex<HashMap<String, Arc<Shelf>>>,
 }
 
-#[derive(Default)]
 struct Shelf {
+    queue: String,
     contents: Mutex<Contents>,
     changed: Notify,
 }
@@ -58,8 +58,33 @@ impl Shelves {
             None if by_name.len() >= MAX_QUEUES => {
                 Err(unavailable(format!("memory holds {MAX_QUEUES} queues at most")))
             }
-            None => Ok(Arc::clone(by_name.entry(queue.to_owned()).or_default())),
+            None => {
+                let shelf = Shelf { queue: queue.to_owned(), contents: Mutex::default(), changed: Notify::new() };
+                Ok(Arc::clone(by_name.entry(queue.to_owned()).or_insert(Arc::new(shelf))))
+            }
         }
+    }
+
+    /// A reader of `queue`. What the last one leaves behind is lost.
+    pub(super) fn reader(&self, queue: &str, is_last: bool) -> Result<Box<dyn Source>> {
+        let (shelf, clock) = (self.get(queue)?, self.clock.clone());
+        let number = shelf.contents.lock().next_number();
+        Ok(Box::new(Reader { shelf, clock, number, is_last }))
+    }
+
+    /// Adds to a queue that has no reader. Its oldest messages make room.
+    pub(super) fn keep_latest(&self, queue: &str, message: Message) -> Result<()> {
+        let dropped = self.get(queue)?.change(|contents| {
+            contents.push(message);
+            std::iter::from_fn(|| (contents.bytes > MAX_BYTES).then(|| contents.pop()).flatten()).count()
+        });
+        note_loss(queue, "overflow", dropped);
+        Ok(())
+    }
+
+    /// Empties a queue that has no reader.
+    pub(super) fn take_all(&self, queue: &str) -> Result<Vec<Message>> {
+        Ok(self.get(queue)?.change(|contents| std::iter::from_fn(|| contents.pop()).collect()))
     }
 }
 
@@ -69,9 +94,39 @@ impl Shelf {
         self.changed.notify_waiters();
         outcome
     }
+
+    fn abandon(&self) {
+        let Contents { ready, delayed, lent, .. } = std::mem::take(&mut *self.contents.lock());
+        note_loss(&self.queue, "shutdown", ready.len() + delayed.len() + lent.len());
+    }
+}
+
+impl Drop for Shelf {
+    fn drop(&mut self) {
+        self.abandon();
+    }
+}
+
+fn note_loss(queue: &str, cause: &'static str, messages: usize) {
+    if messages > 0 {
+        tracing::error!(queue, cause, messages, "messages that only memory held are lost");
+        metrics::counter!("wrpc_queue_lost_total", "queue" => queue.to_owned(), "cause" => cause)
+            .increment(messages as u64);
+    }
 }
 
 impl Contents {
+    fn push(&mut self, message: Message) {
+        self.bytes += message.size();
+        self.ready.push_back((Message { reply_to: None, ..message }, 1));
+    }
+
+    fn pop(&mut self) -> Option<Message> {
+        let (message, _) = self.ready.pop_front()?;
+        self.bytes -= message.size();
+        Some(message)
+    }
+
     fn next_number(&mut self) -> u64 {
         self.numbers += 1;
         self.numbers
@@ -109,19 +164,14 @@ impl Queues for MemoryBroker {
                 if contents.bytes + message.size() > MAX_BYTES {
                     return Err(unavailable(format!("the queue `{queue}` holds its {MAX_BYTES} bytes")));
                 }
-                contents.bytes += message.size();
-                contents.ready.push_back((Message { reply_to: None, ..message }, 1));
+                contents.push(message);
                 Ok(())
             })
         })
     }
 
     fn open<'a>(&'a self, queue: &'a str) -> BoxFuture<'a, Result<Box<dyn Source>>> {
-        Box::pin(async move {
-            let (shelf, clock) = (self.shelves.get(queue)?, self.shelves.clock.clone());
-            let number = shelf.contents.lock().next_number();
-            Ok(Box::new(Reader { queue: queue.to_owned(), shelf, clock, number }) as _)
-        })
+        Box::pin(async move { self.shelves.reader(queue, false) })
     }
 
     fn settle<'a>(&'a self, queue: &'a str, deliveries: &'a [(Delivery, Settlement)]) -> BoxFuture<'a, Result<()>> {
@@ -138,10 +188,10 @@ impl Queues for MemoryBroker {
 }
 
 struct Reader {
-    queue: String,
     shelf: Arc<Shelf>,
     clock: Clock,
     number: u64,
+    is_last: bool,
 }
 
 impl Source for Reader {
@@ -181,6 +231,9 @@ impl Source for Reader {
 
 impl Drop for Reader {
     fn drop(&mut self) {
+        if self.is_last {
+            return self.shelf.abandon();
+        }
         let left = self.shelf.change(|contents| {
             let own = contents.lent.iter().filter(|(_, (reader, _))| *reader == self.number);
             for receipt in own.map(|(receipt, _)| *receipt).collect::<Vec<_>>() {
@@ -189,7 +242,11 @@ impl Drop for Reader {
             contents.ready.len() + contents.delayed.len()
         });
         if left > 0 {
-            tracing::warn!(queue = self.queue, left, "a consumer stops with messages left that only memory holds");
+            tracing::warn!(
+                queue = self.shelf.queue,
+                left,
+                "a consumer stops with messages left that only memory holds"
+            );
         }
     }
 }

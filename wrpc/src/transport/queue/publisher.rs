@@ -107,6 +107,31 @@ impl Router {
         self.state::<Attached>().and_then(|attached| attached.0.get()).expect("`build()` attaches it")
     }
 
+    /// Takes the dead letters that this router has kept of `queue`, oldest first. It keeps the latest 64 MiB of each
+    /// queue in its own memory, unless it has a consumer for `<queue>.dlq`.
+    ///
+    /// It is an error to ask about any other queue. On a [broker](RouterBuilder::queues), read `<queue>.dlq` there.
+    ///
+    /// ```
+    /// /// Gives the mail that failed another chance.
+    /// async fn retry(router: &wrpc::Router) -> wrpc::Result<()> {
+    ///     for letter in router.take_dead_letters("welcome-mail")? {
+    ///         eprintln!("It failed with {:?}", letter.header("x-wrpc-dead-reason"));
+    ///         router.publisher().publish_message("welcome-mail", letter).await?;
+    ///     }
+    ///     Ok(())
+    /// }
+    /// ```
+    pub fn take_dead_letters(&self, queue: &str) -> Result<Vec<Message>> {
+        let kept = self.publisher().embedded.as_ref().and_then(|embedded| embedded.take_dead_letters(queue));
+        kept.unwrap_or_else(|| {
+            Err(Error::internal(format!(
+                "this router keeps no dead letters of `{queue}`: it has no such consumer, or they go to a broker or to a \
+                 consumer of `{queue}.dlq`"
+            )))
+        })
+    }
+
     /// The last step of `build()`.
     pub(crate) fn start_consumers(&self) -> Result<(), String> {
         let intakes: Vec<_> = self.intakes().collect();
