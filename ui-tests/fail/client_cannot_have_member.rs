@@ -10,7 +10,7 @@ impl<T: serde::Serialize + serde::de::DeserializeOwned + Clone> Store<T> {
     }
 
     #[procedure]
-    fn put(&self, _value: T) {}
+    fn put(&self, #[garde(skip)] _value: T) {}
 
     #[event]
     fn on_change(&self) {}

@@ -27,6 +27,33 @@ impl Shop {
 
     #[procedure]
     fn unchecked(&self, #[garde(skip)] _lines: Vec<(u32, Line)>) {}
+
+    #[procedure]
+    fn tuple_behind_alias(&self, _lines: Numbered) {}
+
+    #[procedure]
+    fn key_behind_alias(&self, _lines: Swaps) {}
+
+    #[procedure]
+    fn too_deep(&self, _lines: ById<ById<ById<Shelf>>>) {}
+
+    #[procedure]
+    fn wrapped(&self, _lines: Page<Numbered>) {}
+}
+
+type Numbered = Vec<(u32, Vec<Line>)>;
+type Swaps = std::collections::HashMap<Line, Line>;
+type ById<T> = std::collections::BTreeMap<u32, T>;
+type Shelf = ById<Line>;
+
+#[derive(wrpc::__private::serde::Deserialize)]
+#[serde(crate = "wrpc::__private::serde")]
+struct Page<T>(T);
+
+impl std::fmt::Display for Line {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("a line")
+    }
 }
 
 fn main() {}

@@ -23,7 +23,7 @@ fn a_generic_unit_is_described_with_its_type() {
     #[unit(schema)]
     impl<T: Clone + serde::Serialize + serde::de::DeserializeOwned + schemars::JsonSchema> Store<T> {
         #[procedure]
-        fn swap(&self, _value: T) -> wrpc::Result<Vec<T>> {
+        fn swap(&self, #[garde(skip)] _value: T) -> wrpc::Result<Vec<T>> {
             Ok(vec![self.0.clone()])
         }
     }

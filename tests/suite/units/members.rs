@@ -154,7 +154,12 @@ struct Cell<T>(T);
 #[unit(access = "public")]
 impl<T: Serialize + DeserializeOwned + Default> Cell<T> {
     #[procedure]
-    async fn pair(&self, #[serde(default)] other: T) -> (&T, T) {
+    async fn pair(
+        &self,
+        #[serde(default)]
+        #[garde(skip)]
+        other: T,
+    ) -> (&T, T) {
         (&self.0, other)
     }
 }

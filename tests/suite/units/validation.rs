@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use garde::Validate;
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 use wrpc::unit;
 
@@ -145,4 +145,83 @@ async fn a_long_key_is_not_repeated_whole_in_each_issue() {
     let paths = refused_paths(&connect(Forms).await, "forms/named", args).await;
     assert_eq!(paths.as_array().unwrap().len(), 32);
     assert!(paths.to_string().len() < 10_000, "{paths}");
+}
+
+#[tokio::test]
+async fn thirty_two_issues_are_told_and_no_more() {
+    for count in [31, 32, 33] {
+        let args = json!({"lines": {"a": vec![json!({"quantity": 0}); count]}});
+        let paths = refused_paths(&connect(Forms).await, "forms/named", args).await;
+        assert_eq!(paths.as_array().unwrap().len(), count.min(32));
+    }
+}
+
+#[tokio::test]
+async fn a_generic_unit_applies_the_rules_that_it_is_bound_to() {
+    struct Store<T>(std::marker::PhantomData<T>);
+
+    #[unit(access = "public")]
+    impl<T: DeserializeOwned + Validate<Context = ()>> Store<T> {
+        #[procedure]
+        fn put(&self, _one: T, _by_id: BTreeMap<u8, Vec<T>>) {}
+    }
+    let (client, bad) = (connect(Store::<Line>(Default::default())).await, json!({"quantity": 0}));
+    let paths = refused_paths(&client, "store/put", json!({"one": bad, "by_id": {"7": [bad]}})).await;
+    assert_eq!(paths, json!([["one", "quantity"], ["by_id", "7", 0, "quantity"]]));
+}
+
+#[tokio::test]
+async fn fields_are_named_in_the_case_that_serde_reads() {
+    #[derive(Deserialize, Validate)]
+    #[serde(rename_all = "kebab-case")]
+    struct Address {
+        #[garde(required)]
+        post_code: Option<String>,
+    }
+
+    #[derive(Deserialize, Validate)]
+    #[serde(rename_all = "camelCase")]
+    struct Customer {
+        #[garde(length(min = 1))]
+        first_name: String,
+        #[garde(dive)]
+        other_addresses: HashMap<String, Vec<Option<Address>>>,
+    }
+
+    #[derive(Deserialize, Validate)]
+    struct Chain(#[garde(required)] Option<Box<Chain>>);
+
+    struct Crm;
+
+    #[unit(access = "public")]
+    impl Crm {
+        #[procedure]
+        fn add(&self, _by_id: BTreeMap<u8, Customer>) {}
+
+        #[procedure]
+        fn whole(&self, #[args] _customer: Customer) {}
+
+        #[procedure]
+        fn derived(
+            &self,
+            #[serde(rename = "to")]
+            #[garde(dive)]
+            _address: Address,
+            _chain: Chain,
+        ) {
+        }
+    }
+    let (client, customer) = (connect(Crm).await, json!({"firstName": "", "otherAddresses": {"at_work": [null, {}]}}));
+    assert_eq!(
+        refused_paths(&client, "crm/whole", &customer).await,
+        json!([["firstName"], ["otherAddresses", "at_work", 1, "post-code"]])
+    );
+    assert_eq!(
+        refused_paths(&client, "crm/add", json!({"by_id": {"7": customer}})).await[0],
+        json!(["by_id", "7", "firstName"])
+    );
+    assert_eq!(
+        refused_paths(&client, "crm/derived", json!({"to": {}, "chain": null})).await,
+        json!([["to", "post-code"], ["chain", 0]])
+    );
 }

@@ -6,20 +6,20 @@ use syn::spanned::Spanned;
 use super::{ident_at, text_at};
 use crate::model::{Holder, Param, Place, Signature, names_function};
 
-/// Binds a local for each parameter. With `owned`, none of them borrows from the packet.
+/// Binds a local for each parameter, and `__seed` to what decodes them all. With `owned`, none of them borrows from the packet.
 pub(super) fn decode(signature: &Signature, owned: bool) -> TokenStream {
     let span = signature.span;
     let params = &signature.params;
     let locals: Vec<_> = (0..params.len()).map(|index| local(index, params[index].ident.span())).collect();
     if let [param @ Param { place: Place::Whole, .. }] = params.as_slice() {
         let field = field(param, owned);
-        return code_at!(span => let #(#locals)* = __call.decode(__wrpc::Whole(#field))?;);
+        return code_at!(span => let __seed = #field; let #(#locals)* = __call.decode(__wrpc::Whole(__seed))?;);
     }
     if params.iter().any(|param| !param.serde.is_empty()) {
         return derived(params, &locals, owned, span);
     }
     let (pattern, fields) = (nested(locals.iter(), span), nested(params.iter().map(|param| field(param, owned)), span));
-    code_at!(span => let #pattern = __call.decode(__wrpc::Object(#fields))?;)
+    code_at!(span => let __seed = __wrpc::Object(#fields); let #pattern = __call.decode(__seed)?;)
 }
 
 /// The parameter at `index`, as the method takes it.
@@ -93,6 +93,7 @@ fn derived(params: &[Param], locals: &[Ident], owned: bool, span: Span) -> Token
         #[serde(crate = "__wrpc::serde")]
         struct __Arguments<#(#generics),*> { #(#fields),* }
 
-        let __Arguments { #(#locals),* } = __call.decode(__wrpc::Whole(__wrpc::param::<__Arguments<#(#types),*>>().wrpc_field("")))?;
+        let __seed = __wrpc::param::<__Arguments<#(#types),*>>().wrpc_field("");
+        let __Arguments { #(#locals),* } = __call.decode(__wrpc::Whole(__seed))?;
     }
 }

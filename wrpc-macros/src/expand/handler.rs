@@ -15,7 +15,7 @@ pub(super) fn handler(unit: &Unit, member: &Member, signature: &Signature) -> To
     let (cfgs, name) = (&member.cfgs, name(member));
     let deprecated = member.deprecated.then(|| code!(#[allow(deprecated)]));
     let decode = args::decode(signature, member.blocking);
-    let validate = validation::validate(signature);
+    let validate = validation::validate(signature, &unit.generics);
     let arg_values = policy::arg_values(unit, member, signature);
     let (run, answer) = (run(member, signature), answer(member.kind, signature));
     // At the method's name, which is where a future that is not `Send` is then reported.

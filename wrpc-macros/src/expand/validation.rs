@@ -1,12 +1,13 @@
 //! Applies the rules of a member's parameters, and those of their types.
 
 use proc_macro2::{Span, TokenStream};
-use syn::{GenericArgument, PathArguments, Type, spanned::Spanned};
+use quote::ToTokens;
+use syn::{GenericArgument, GenericParam, Generics, PathArguments, Type, spanned::Spanned};
 
 use super::{args, ident_at, optional, text_at};
 use crate::{
     model::{Bounds, Param, Place, Rule, RuleKind, Signature},
-    tokens::{bare_type, is_named, last_segment, without_lifetimes, wrapped_in},
+    tokens::{bare_type, generic_in, is_named, last_segment, without_lifetimes, wrapped_in},
 };
 
 /// Types that have no rules of their own. Not asking the compiler about them keeps builds quick.
@@ -15,27 +16,41 @@ const PLAIN: [&str; 18] = [
     "isize", "f32", "f64",
 ];
 
-pub(super) fn validate(signature: &Signature) -> Option<TokenStream> {
-    let checks = signature.params.iter().enumerate().filter_map(|(index, it)| param(signature, index, it));
+pub(super) fn validate(signature: &Signature, generics: &Generics) -> Option<TokenStream> {
+    // A constant parameter brings no rules.
+    let params = generics.params.iter().filter(|param| matches!(param, GenericParam::Type(_)));
+    let generics = Generics { params: params.cloned().collect(), ..Generics::default() };
+    let checks = signature.params.iter().enumerate().filter_map(|(index, it)| param(signature, index, it, &generics));
     let checks: Vec<_> = checks.collect();
     (!checks.is_empty()).then(|| {
         code_at! { signature.span =>
-            __wrpc::validate(|__report| { #(#checks)* })?;
+            __wrpc::validate(|__report| {
+                #[allow(unused_imports)]
+                use __wrpc::Finds as _;
+                #(#checks)*
+            })?;
         }
     })
 }
 
-fn param(signature: &Signature, index: usize, param: &Param) -> Option<TokenStream> {
+fn param(signature: &Signature, index: usize, param: &Param, generics: &Generics) -> Option<TokenStream> {
     let span = param.written.span();
-    let dive = param.dive && !is_plain(&param.written);
-    let dive = dive.then(|| {
-        let covered = covers(&param.written, &code_at!(span => __kind));
-        code_at! { span =>
-            let __kind = __wrpc::inspect_value(__value).wrpc_kind();
-            #covered
+    let dive = if param.dive && !is_plain(&param.written) {
+        let kind = code_at!(span => __kind);
+        let (known, arguments) =
+            (known(&param.written, &kind, generics, span), searches(&param.written, &kind, generics, span));
+        Some(code_at! { span =>
+            let __kind = __wrpc::inspect(__value).wrpc_kind();
+            __wrpc::none_skipped(__wrpc::RuleKind::search(&__kind, __value).wrpc_found());
+            #known
+            #arguments
             __kind.validate(__value, &mut __path, __report);
-        }
-    });
+            __wrpc::RuleKind::respell(&__kind, __seed, __report);
+        })
+    } else {
+        let dives = param.rules.iter().any(|rule| matches!(rule.kind, RuleKind::Dive(_)));
+        dives.then(|| code_at!(span => __wrpc::RuleKind::respell(&__wrpc::HasRules, __seed, __report);))
+    };
     if dive.is_none() && param.rules.is_empty() {
         return None;
     }
@@ -53,22 +68,30 @@ fn param(signature: &Signature, index: usize, param: &Param) -> Option<TokenStre
     }))
 }
 
-/// Code that does not compile if `ty` names, at any depth, a type whose rules would be skipped. `checked_by` is the kind
-/// of the value that would have to apply them.
-fn covers(ty: &Type, checked_by: &TokenStream) -> TokenStream {
+/// Code that does not compile if `ty` is generic and `kind`, which would have to apply its rules, knows of none.
+fn known(ty: &Type, kind: &TokenStream, generics: &Generics, span: Span) -> Option<TokenStream> {
+    generic_in(ty.to_token_stream(), generics).map(|_| code_at!(span => __wrpc::has_rules(&#kind);))
+}
+
+/// Code that does not compile if `ty` names, at any depth, a type whose rules `kind` would skip. The compiler's own
+/// search knows only the standard containers. All errors have one `span`, so that each is reported once.
+fn searches(ty: &Type, kind: &TokenStream, generics: &Generics, span: Span) -> TokenStream {
     if let Some(inner) = wrapped_in(ty, "Option").or_else(|| wrapped_in(ty, "Vec")) {
-        return covers(inner, checked_by);
+        return searches(inner, kind, generics, span);
     }
     let held = type_arguments(ty).into_iter().enumerate();
     let check = |(index, held): (usize, &Type)| {
-        let (span, inferred) = (held.span(), without_lifetimes(held));
         // Nothing looks at a map's keys.
         let is_key = index == 0 && (is_named(ty, "HashMap") || is_named(ty, "BTreeMap"));
-        let checked_by = if is_key { &code_at!(span => __wrpc::NoRules) } else { checked_by };
-        let further = covers(held, checked_by);
-        code_at!(span => #checked_by.covers(__wrpc::inspect::<#inferred>().wrpc_kind()); #further)
+        let kind = if is_key { &code_at!(span => __wrpc::NoRules) } else { kind };
+        let (known, inferred) = (known(held, kind, generics, span), without_lifetimes(held));
+        let search = code_at!(span => __wrpc::RuleKind::search_argument::<#inferred>(&#kind));
+        let search = (!may_be_constant(held) && !is_unit(held))
+            .then(|| code_at!(span => __wrpc::none_skipped(#search.wrpc_found());));
+        let further = searches(held, kind, generics, span);
+        code_at!(span => #known #search #further)
     };
-    held.filter(|(_, held)| !is_plain(held) && !may_be_constant(held) && !is_unit(held)).map(check).collect()
+    held.filter(|(_, held)| !is_plain(held)).map(check).collect()
 }
 
 fn type_arguments(ty: &Type) -> Vec<&Type> {

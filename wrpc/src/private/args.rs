@@ -18,6 +18,15 @@ pub struct Field<S> {
     seed: S,
 }
 
+impl<'de, S: DeserializeSeed<'de>> DeserializeSeed<'de> for Field<S> {
+    type Value = S::Value;
+
+    #[inline]
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<S::Value, D::Error> {
+        self.seed.deserialize(deserializer)
+    }
+}
+
 /// A parameter of type `T`.
 #[inline]
 pub fn param<T>() -> Param<T> {

@@ -1,7 +1,8 @@
 //! The standard containers, for the cases in which garde does not look into them, such as a map with integer keys.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque},
+    borrow::Cow,
+    collections::{BTreeMap, BTreeSet, BinaryHeap, HashMap, HashSet, LinkedList, VecDeque},
     fmt::Display,
     sync::Arc,
 };
@@ -48,10 +49,13 @@ containers! {
     [T] Option<T>, |option, path, visit| option.iter().for_each(|item| visit(item, path));
     [T: ?Sized] Box<T>, |pointer, path, visit| visit(pointer, path);
     [T: ?Sized] Arc<T>, |pointer, path, visit| visit(pointer, path);
+    [T: ?Sized + ToOwned] Cow<'_, T>, |pointer, path, visit| visit(pointer, path);
     [T] [T], |list, path, visit| by_index(list, path, &mut visit);
     [T, const N: usize] [T; N], |list, path, visit| by_index(list, path, &mut visit);
     [T] Vec<T>, |list, path, visit| by_index(list, path, &mut visit);
     [T] VecDeque<T>, |list, path, visit| by_index(list, path, &mut visit);
+    [T] LinkedList<T>, |list, path, visit| by_index(list, path, &mut visit);
+    [T] BinaryHeap<T>, |list, path, visit| by_index(list, path, &mut visit);
     [T] BTreeSet<T>, |list, path, visit| by_index(list, path, &mut visit);
     [T, S] HashSet<T, S>, |list, path, visit| by_index(list, path, &mut visit);
     [K, T] BTreeMap<K, T> where K: Display, |map, path, visit| by_key(map, path, &mut visit);

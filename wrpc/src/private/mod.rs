@@ -7,6 +7,8 @@ mod meta;
 mod outcome;
 #[cfg(feature = "schema")]
 pub mod schema;
+mod skipped;
+mod spelling;
 mod validation;
 
 pub use std::{boxed::Box, string::String, sync::Arc, time::Duration, vec::Vec};
@@ -20,7 +22,8 @@ pub use self::{
     args::{Object, Text, Whole, param},
     meta::MetaValue,
     outcome::{Empty, given, returned, send, stream},
-    validation::{HasRules, NoRules, inspect, inspect_value, note, validate},
+    skipped::{Finds, none_skipped},
+    validation::{HasRules, Kind as RuleKind, NoRules, has_rules, inspect, note, validate},
 };
 pub use crate::{
     __with_schema as with_schema, Event, Hooks, Unit,

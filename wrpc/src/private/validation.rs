@@ -2,10 +2,14 @@
 
 use std::{marker::PhantomData, ops::Deref};
 
-use garde::{Path, Report, Validate, error::Kind};
-use serde_json::Value;
+use garde::{Path, Report, Validate};
+use serde::de::DeserializeSeed;
 
-use super::containers::{Container, Walk};
+use super::{
+    containers::{Container, Walk},
+    skipped::{Anywhere, InKeys, Nowhere, Search},
+    spelling::{respell, steps},
+};
 use crate::{
     Error, Result,
     protocol::{Issue, MAX_ISSUES},
@@ -32,14 +36,9 @@ pub fn note(outcome: garde::Result, path: &mut dyn FnMut() -> Path, report: &mut
 
 #[cold]
 fn refusal(report: &Report) -> Error {
-    Error::invalid_arguments(report.iter().map(|(path, error)| {
-        let steps = path.__iter().rev().filter_map(|(kind, step)| match kind {
-            Kind::None => None,
-            Kind::Key => Some(Value::from(step.as_str())),
-            Kind::Index => step.parse::<usize>().ok().map(Value::from),
-        });
-        Issue { message: error.message().to_owned(), path: steps.collect() }
-    }))
+    Error::invalid_arguments(
+        report.iter().map(|(path, error)| Issue { message: error.message().to_owned(), path: steps(path) }),
+    )
 }
 
 /// Tells by type where a `T` has rules. Each `wrpc_kind` exists only if they are at its depth of containers, and method
@@ -47,16 +46,10 @@ fn refusal(report: &Report) -> Error {
 #[derive(Debug)]
 pub struct Inspect<T: ?Sized, const DEPTH: u8 = 0>(PhantomData<T>);
 
-/// Inspects a type.
-#[inline]
-pub fn inspect<T: ?Sized>() -> Inspect<T> {
-    Inspect(PhantomData)
-}
-
 /// Inspects the type of a value.
 #[inline]
-pub fn inspect_value<T: ?Sized>(_: &T) -> Inspect<T> {
-    inspect()
+pub fn inspect<T: ?Sized>(_: &T) -> Inspect<T> {
+    Inspect(PhantomData)
 }
 
 macro_rules! depths {
@@ -85,8 +78,54 @@ depths! {
     3: [Container<Item: Container<Item: Container<Item: Validate>>>] => Within<Within<Within<HasRules>>>, else NoRules = NoRules;
 }
 
+/// What [`Inspect`] tells of a type.
+pub trait Kind {
+    /// Where rules within the type would be skipped.
+    type Skips;
+    /// Where those within one of its type arguments would.
+    type SkipsInArguments;
+
+    /// Searches the type of a value for rules that would be skipped.
+    #[inline]
+    fn search<T: ?Sized>(&self, _: &T) -> Search<T, Self::Skips> {
+        Search::NEW
+    }
+
+    /// Searches one of the type's arguments, in case it is a container that is not known here.
+    #[inline]
+    fn search_argument<T: ?Sized>(&self) -> Search<T, Self::SkipsInArguments> {
+        Search::NEW
+    }
+
+    /// Gives the fields in the report's paths the names that `arguments` decodes them by.
+    #[inline]
+    fn respell<'de>(&self, arguments: impl DeserializeSeed<'de> + Copy, report: &mut Report) {
+        if !report.is_empty() {
+            respell(arguments, report);
+        }
+    }
+}
+
+impl Kind for HasRules {
+    type Skips = InKeys;
+    type SkipsInArguments = Nowhere;
+}
+
+impl<K> Kind for Within<K> {
+    type Skips = InKeys;
+    type SkipsInArguments = Nowhere;
+}
+
+impl Kind for NoRules {
+    type Skips = Anywhere;
+    type SkipsInArguments = Anywhere;
+
+    #[inline]
+    fn respell<'de>(&self, _: impl DeserializeSeed<'de> + Copy, _: &mut Report) {}
+}
+
 /// A type that implements [`Validate`].
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct HasRules;
 
 impl HasRules {
@@ -98,13 +137,10 @@ impl HasRules {
     {
         value.validate_into(&RuleContext::make(), path, report);
     }
-
-    /// The rules of a type that this one names are its own affair.
-    pub fn covers<K>(&self, _: K) {}
 }
 
 /// A container that garde does not look into, with rules further in.
-#[derive(Debug, Default)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Within<K>(PhantomData<K>);
 
 impl<K> Within<K> {
@@ -116,9 +152,6 @@ impl<K> Within<K> {
     {
         Self::check(value, path, report);
     }
-
-    /// The items are validated.
-    pub fn covers<Inner>(&self, _: Inner) {}
 }
 
 /// Follows containers down to their rules.
@@ -140,7 +173,7 @@ impl<T: ?Sized + Walk, K: Checks<T::Item>> Checks<T> for Within<K> {
 }
 
 /// Any other type.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub struct NoRules;
 
 impl NoRules {
@@ -152,22 +185,26 @@ impl NoRules {
     /// Does nothing.
     #[inline]
     pub fn validate<T>(self, _: &T, _: &mut dyn FnMut() -> Path, _: &mut Report) {}
-
-    /// Compiles only if a type that this one names has no rules either.
-    pub fn covers<K: NothingToCheck>(&self, _: K) {}
 }
 
-/// The kind of a type whose rules cannot be missed, since it has none.
+/// Compiles only if rules were found. A generic unit is compiled once for all types, so there it sees only its bounds.
+#[inline]
+pub fn has_rules(_: &impl HasKnownRules) {}
+
+/// The kind of a type whose rules are applied.
 #[diagnostic::on_unimplemented(
-    message = "this type has validation rules, but the type around it would skip them",
-    label = "these rules would never be applied",
-    note = "take a struct that derives `garde::Validate`, and mark the field that holds this with `#[garde(dive)]`",
+    message = "this type depends on a parameter of the unit, so its validation rules would be skipped",
+    label = "any rules here would never be applied",
+    note = "to apply them, bound the parameter in the impl block: `T: garde::Validate<Context = ()>`",
     note = "if there is nothing to validate, or the method does it, put `#[garde(skip)]` on the parameter"
 )]
-pub trait NothingToCheck {}
+pub trait HasKnownRules {}
 
 #[diagnostic::do_not_recommend]
-impl NothingToCheck for NoRules {}
+impl HasKnownRules for HasRules {}
+
+#[diagnostic::do_not_recommend]
+impl<K> HasKnownRules for Within<K> {}
 
 /// The context of a type's rules.
 #[diagnostic::on_unimplemented(
