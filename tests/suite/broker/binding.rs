@@ -159,3 +159,24 @@ async fn a_shutdown_waits_for_the_answers_of_both_modes() {
     assert_eq!((calls.0.unwrap(), calls.1.unwrap(), calls.2), (true, true, true));
     assert_eq!(Binding::new(&router, "billing").start(MemoryBroker::new()).await.unwrap_err().code(), 503);
 }
+
+#[tokio::test]
+async fn a_session_takes_no_packet_behind_16_mib_of_unread_ones() {
+    for past in [0, 1] {
+        let (router, _) = billing(Router::builder());
+        let mut sender = serve(Binding::new(&router, "billing")).await;
+        let welcome = sender.hello("s").await;
+        // Each counts 256 bytes more than it has. On one thread, all arrive before the session reads any.
+        let quarter = (4 << 20) - 256;
+        for (number, bytes) in (1..).zip([quarter, quarter, quarter, quarter + past, 15]) {
+            let ping = Message::new(" ".repeat(bytes - 15) + r#"{"type":"ping"}"#);
+            let ping = ping.with_header("wrpc-seq", format!("{number}"));
+            sender.send(welcome.header("wrpc-inbox").unwrap(), "packet", "s", ping).await;
+        }
+        let mut last = sender.recv().await;
+        while last.header("wrpc-kind") == Some("packet") && last.header("wrpc-seq") != Some("5") {
+            last = sender.recv().await;
+        }
+        assert_eq!(last.header("wrpc-reason"), [None, Some("sending too fast")][past]);
+    }
+}

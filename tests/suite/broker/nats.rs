@@ -10,7 +10,7 @@ use futures_util::{StreamExt, future::join_all};
 use serde_json::json;
 use wrpc::{
     Client, Router,
-    broker::{Binding, NatsBroker},
+    broker::{Binding, Bus, Message, NatsBroker},
     client::dial,
 };
 
@@ -49,6 +49,17 @@ async fn what_nats_cannot_carry_fails_that_call_alone() {
         assert_eq!(call.code(), 413);
         assert_eq!(client.call::<String>("billing/pad", json!({"bytes": 1})).await.unwrap(), "x");
     }
+}
+
+#[tokio::test]
+async fn a_message_has_1_mib() {
+    let nats = Nats::start().await;
+    let broker = nats.broker().await;
+    let mut listener = broker.listen("here").await.unwrap();
+    let of_size = |bytes| Message::new(vec![b' '; bytes - "NATS/1.0\r\na: b\r\n\r\n".len()]).with_header("a", "b");
+    assert_eq!(broker.send("here", of_size((1 << 20) + 1)).await.unwrap_err().code(), 413);
+    broker.send("here", of_size(1 << 20)).await.unwrap();
+    assert_eq!(soon(listener.next()).await.unwrap(), of_size(1 << 20));
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -10,7 +10,7 @@ use std::{
 
 use bytes::Bytes;
 use futures_util::{
-    StreamExt,
+    FutureExt, StreamExt,
     future::BoxFuture,
     stream::{self, BoxStream},
 };
@@ -24,6 +24,8 @@ use super::{Member, NEWS, node};
 use crate::support::{counters::Counters, eventually, nats::Nats, peer::settle};
 
 const LOST: &str = "wrpc_backplane_lost_total";
+/// The version, the sender and the first number.
+const BATCH_HEAD: usize = 17;
 
 /// While it is broken, publishing fails and new subscriptions stay silent for ever.
 #[derive(Clone, Default)]
@@ -64,6 +66,17 @@ fn say(router: &Router, text: &str) {
     router.rooms().to("lobby").emit(NEWS, json!(text)).unwrap();
 }
 
+/// A batch of one event.
+fn batch(version: u8, number: u64, head: &str, body: &[u8]) -> Bytes {
+    let lengths = [head.len(), body.len()].map(|length| (length as u32).to_be_bytes());
+    let start = [&[version][..], b"a sender", &number.to_be_bytes(), &[0]].concat();
+    Bytes::from([&start, lengths.as_flattened(), head.as_bytes(), body].concat())
+}
+
+fn event(text: &str) -> Vec<u8> {
+    format!(r#"{{"type":"event","name":"club/news","data":"{text}"}}"#).into_bytes()
+}
+
 #[tokio::test]
 async fn both_sides_count_a_loss_though_no_event_follows_it() {
     let (counters, flaky) = (Counters::of(LOST), Flaky::default());
@@ -82,15 +95,44 @@ async fn both_sides_count_a_loss_though_no_event_follows_it() {
 }
 
 #[tokio::test]
-async fn what_waits_to_be_sent_is_bounded() {
-    let counters = Counters::of(LOST);
+async fn sixteen_mib_wait_to_be_sent() {
+    let (counters, backplane) = (Counters::of(LOST), MemoryBackplane::new());
     let _installed = metrics::set_default_local_recorder(&counters);
-    let (east, mut member) = across(&MemoryBackplane::new()).await;
-    let megabyte = json!("x".repeat(1 << 20));
-    (0..20).for_each(|_| drop(east.rooms().to("empty").emit(NEWS, &megabyte)));
-    say(&east, "small");
-    assert_eq!(member.news().await, "small");
-    assert_eq!((counters.get("overflow"), counters.get("gap")), (5, 5));
+    let (east, mut member) = across(&backplane).await;
+    let mut published = backplane.subscribe().await.unwrap();
+    let emit = |length| drop(east.rooms().to("empty").emit(NEWS, json!("x".repeat(length))));
+    emit(0);
+    let framing = published.next().await.unwrap().len();
+    for lost in [0, 1] {
+        // The batch that the second would begin is not counted against it.
+        emit((8 << 20) - framing);
+        emit((8 << 20) - framing + BATCH_HEAD + lost as usize);
+        settle().await;
+        say(&east, "next");
+        assert_eq!(member.news().await, "next");
+        assert_eq!((counters.get("overflow"), counters.get("gap")), (lost, lost));
+    }
+}
+
+#[tokio::test]
+async fn thirty_two_mib_wait_to_be_delivered() {
+    for lost in [0, 1] {
+        let (counters, backplane) = (Counters::of(LOST), MemoryBackplane::new());
+        let _installed = metrics::set_default_local_recorder(&counters);
+        let mut member = Member::new(&node(Router::builder().backplane(backplane.clone())).await, "lobby", "").await;
+        settle().await;
+        // Each waiting message counts 64 bytes more than it has.
+        let (nobody, lobby) =
+            (r#"{"to":[],"except":[],"lossy":false}"#, r#"{"to":["everyone"],"except":[],"lossy":false}"#);
+        let half = (16 << 20) - 64 - batch(1, 0, nobody, b"").len();
+        for (number, length) in [(0, half), (1, half + lost as usize)] {
+            backplane.publish(batch(1, number, nobody, &vec![b' '; length])).now_or_never().unwrap().unwrap();
+        }
+        settle().await;
+        backplane.publish(batch(1, 2, lobby, &event("next"))).await.unwrap();
+        assert_eq!(member.news().await, "next");
+        assert_eq!(counters.get("gap"), lost);
+    }
 }
 
 #[tokio::test]
@@ -144,13 +186,7 @@ async fn after_a_lost_ending_the_authenticator_is_asked_again() {
 /// Nodes of different releases share a backplane during an upgrade, so these bytes must stay readable.
 #[tokio::test]
 async fn version_1_is_read_once_and_anything_else_is_counted() {
-    let batch = |version: u8, number: u64, head: &str, body: &[u8]| {
-        let lengths = [head.len(), body.len()].map(|length| (length as u32).to_be_bytes());
-        let start = [&[version][..], b"a sender", &number.to_be_bytes(), &[0]].concat();
-        Bytes::from([&start, lengths.as_flattened(), head.as_bytes(), body].concat())
-    };
     let head = r#"{"to":[{"room":"lobby"},{"user":"ada"},{"connection":"00000000000000ff"},"everyone"],"except":["0000000000000001"],"lossy":false}"#;
-    let event = |text: &str| format!(r#"{{"type":"event","name":"club/news","data":"{text}"}}"#).into_bytes();
 
     let (counters, backplane) = (Counters::of(LOST), MemoryBackplane::new());
     let _installed = metrics::set_default_local_recorder(&counters);

@@ -131,3 +131,27 @@ async fn a_session_over_the_users_cap_ends_the_oldest_on_every_node() {
     first.assert_ends(&west).await;
     second.assert_signed_in().await;
 }
+
+#[tokio::test]
+async fn a_user_has_100_sessions_or_half_of_the_memory_store() {
+    let redis = Redis::start().await;
+    for (builder, most) in [(Router::builder(), 100), (on(&redis).await, 100), (Router::builder().max_sessions(6), 3)] {
+        let router = node(builder).await;
+        let first = sign_in(&router, "ada").await;
+        router.clock().advance(Duration::from_secs(60));
+        for count in 2..=most + 1 {
+            sign_in(&router, "ada").await;
+            assert_eq!(router.sessions().find(&first).await.unwrap().is_some(), count <= most, "{count}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_full_memory_store_refuses_a_sign_in_and_signs_nobody_out() {
+    let router = node(Router::builder().max_sessions(3)).await;
+    let tokens = [sign_in(&router, "ada").await, sign_in(&router, "bob").await, sign_in(&router, "cy").await];
+    assert_eq!(router.sessions().start(Identity::new("di")).await.unwrap_err().code(), 503);
+    for token in tokens {
+        assert!(router.sessions().find(&token).await.unwrap().is_some());
+    }
+}

@@ -12,7 +12,7 @@ use wrpc::{
 };
 
 use super::SECOND;
-use crate::support::peer::{Peer, host, refusal, subscribe};
+use crate::support::peer::{Peer, host, refusal, settle, subscribe};
 
 struct Account;
 
@@ -201,8 +201,15 @@ async fn a_store_that_fails_or_hangs_is_a_503() {
     assert_eq!(refusal(&answer), (503, "sessions_unavailable"));
     assert!(!answer.to_string().contains("secret"));
 
-    peer.send(json!({"type": "call", "id": 1, "method": "system/authenticate", "args": {"token": "t"}})).await;
-    peer.quiet().await;
-    router.clock().advance(10 * SECOND);
-    assert_eq!(refusal(&peer.recv().await), (503, "sessions_unavailable"));
+    let hung_authenticator = builder().authenticator(|_| std::future::pending()).build().unwrap();
+    for router in [router, hung_authenticator] {
+        let mut peer = Peer::new(&router, host(1)).await;
+        peer.send(json!({"type": "call", "id": 1, "method": "system/authenticate", "args": {"token": "t"}})).await;
+        peer.quiet().await;
+        router.clock().advance(10 * SECOND - SECOND / 1000);
+        settle().await;
+        peer.quiet().await;
+        router.clock().advance(SECOND / 1000);
+        assert_eq!(refusal(&peer.recv().await), (503, "sessions_unavailable"));
+    }
 }

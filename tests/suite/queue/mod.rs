@@ -1,5 +1,6 @@
 //! Queues and their consumers.
 
+mod bounds;
 mod conformance;
 mod consumers;
 mod crashes;

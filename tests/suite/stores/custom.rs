@@ -16,7 +16,7 @@ use wrpc::{
 };
 
 use super::MINUTE;
-use crate::support::eventually;
+use crate::support::{eventually, log::Log};
 
 type Answer<'a, T> = Eager<'a, Result<T, StoreError>>;
 
@@ -24,11 +24,19 @@ type Answer<'a, T> = Eager<'a, Result<T, StoreError>>;
 struct Flaky {
     counters: MemoryStore,
     hung: Arc<AtomicBool>,
+    delay: Duration,
 }
 
 impl Flaky {
     fn unless_hung<'a, T: Send + 'a>(&self, operation: impl FnOnce() -> Answer<'a, T>) -> Answer<'a, T> {
-        if self.hung.load(Relaxed) { Eager::later(pending()) } else { operation() }
+        if self.hung.load(Relaxed) {
+            return Eager::later(pending());
+        }
+        let (delay, answer) = (tokio::time::sleep(self.delay), operation());
+        Eager::later(async {
+            delay.await;
+            answer.await
+        })
     }
 }
 
@@ -67,4 +75,18 @@ async fn a_hung_store_is_stood_in_for_until_it_answers_again() {
     store.hung.store(false, Relaxed);
     eventually(async || deny.check(caller).await.is_ok()).await;
     assert_eq!(store.counters.len(), 2);
+}
+
+#[tokio::test]
+async fn a_store_has_500_ms() {
+    // Its timer is set before the deadline's, so it fires first however busy the machine is.
+    let (store, log) = (Flaky { delay: Duration::from_millis(499), ..Flaky::default() }, Log::capture());
+    let limiter = Limiter::builder().store(store.clone()).build().unwrap();
+    let deny = limiter.limit(Policy::new(2, MINUTE).name("deny").on_store_error(OnStoreError::Deny)).unwrap();
+    let caller: IpAddr = "192.0.2.7".parse().unwrap();
+    assert!(deny.check(caller).await.unwrap().is_allowed());
+
+    store.hung.store(true, Relaxed);
+    assert_eq!(deny.check(caller).await.unwrap_err().code(), 503);
+    assert!(log.text().contains("no answer within 500ms"), "{}", log.text());
 }

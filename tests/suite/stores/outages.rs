@@ -235,3 +235,14 @@ async fn under_load_no_call_hangs_the_limit_holds_and_sharing_resumes() {
         task.await.unwrap();
     }
 }
+
+#[tokio::test]
+async fn redis_has_32768_charges_waiting_at_most() {
+    let redis = Redis::start().await;
+    let (store, charge) = (redis.store().await, five("p", OnStoreError::Deny));
+    // On one thread, nothing is sent before this waits.
+    let mut waiting: Vec<_> = (0..=32_768).map(|_| store.charge(&[charge], START)).collect();
+    let error = waiting.pop().unwrap().await.unwrap_err();
+    assert!(error.to_string().contains("too many calls are waiting"), "{error}");
+    assert_eq!(waiting.pop().unwrap().await.unwrap()[0].outcome, Outcome::Refused);
+}

@@ -44,7 +44,7 @@ impl<B: Backplane + ?Sized> Backplane for Arc<B> {
     }
 }
 
-/// How many bytes wait to be published, and how many to be delivered.
+/// How many bytes wait to be published. Twice as many wait to be delivered.
 const BACKLOG: usize = 16 << 20;
 
 fn count_lost(cause: &'static str, count: u64) {
