@@ -44,6 +44,27 @@ async fn introspection_describes_the_units_asked_for() {
 }
 
 #[tokio::test]
+async fn doc_text_and_meta_are_only_for_those_who_may_call() {
+    struct Vault;
+
+    #[unit]
+    impl Vault {
+        /// For members.
+        #[procedure]
+        fn look(&self) {}
+
+        #[procedure(role = "admin", meta(door = "back"))]
+        fn open(&self) {}
+    }
+    let (router, ada) = (Router::builder().unit(Vault).build().unwrap(), Identity::new("ada"));
+    let (member, admin) = (host(1).with_identity(ada.clone()), host(1).with_identity(ada.with_role("admin")));
+    for (caller, shown) in [(host(1), [false, false]), (member, [true, false]), (admin, [true, true])] {
+        let answer = Peer::new(&router, caller).await.call("system/introspect", json!(["vault"])).await;
+        assert_eq!(["look", "open"].map(|name| answer["result"]["vault"][name].get("meta").is_some()), shown);
+    }
+}
+
+#[tokio::test]
 async fn introspection_can_be_for_sessions_or_off() {
     let ask =
         async |introspection, caller| peer(introspection, caller).await.call("system/introspect", json!([])).await;

@@ -194,6 +194,9 @@ async fn a_store_that_fails_or_hangs_is_a_503() {
         fn remove_user<'a>(&'a self, _: &'a str) -> Eager<'a, Result<()>> {
             Eager::now(Ok(()))
         }
+        fn trim<'a>(&'a self, _: &'a str, _: usize) -> Eager<'a, Result<Vec<SessionId>>> {
+            Eager::now(Ok(Vec::new()))
+        }
     }
     let router = builder().session_store(Broken).build().unwrap();
     let mut peer = Peer::new(&router, host(1)).await;

@@ -37,7 +37,7 @@ pub(super) fn lapsed() -> Error {
     Error::refusal(403, "session_expired", "The session has ended")
 }
 
-fn check_role(member: &Descriptor, session: &Session) -> Result<()> {
+pub(super) fn check_role(member: &Descriptor, session: &Session) -> Result<()> {
     match member.role() {
         Some(role) if !session.has_role(role) => {
             Err(Error::refusal(403, "missing_role", format!("Requires the role {role}")))

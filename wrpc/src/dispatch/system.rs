@@ -7,11 +7,13 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Map, Value, json};
 
 use super::{
-    Access, Call, Context, Descriptor, Kind, Output, Router, Unit, UnitDescriptor, entry::AnyUnit, limits::ArgValues,
+    Access, Call, Context, Descriptor, Kind, Output, Unit, UnitDescriptor, entry::AnyUnit, limits::ArgValues,
+    signed_in::check_role,
 };
 use crate::Result;
 
-/// Who may call `system/introspect`, which lists units, members and their doc text.
+/// Who may call `system/introspect`, which lists units and members, with the doc text and `meta` of those that the
+/// caller may call.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Introspection {
     /// Anyone. The JavaScript client needs it to load a unit before signing in.
@@ -67,7 +69,7 @@ impl Unit for System {
             let result = match (token, index) {
                 (Some(Token { token }), _) => authenticate(cx, &token).await?,
                 (None, 1) => json!(*cx.router().0.transports.lock()),
-                (None, _) => introspect(cx.router(), keys),
+                (None, _) => introspect(cx, keys),
             };
             admitted.reply(&result)
         })
@@ -80,19 +82,22 @@ async fn authenticate(cx: &Context, token: &str) -> Result<Value> {
     Ok(json!({ "user": session.user(), "expiresAt": expires.map(|expires| expires.as_millis() as u64) }))
 }
 
-fn introspect(router: &Router, keys: Option<HashSet<String>>) -> Value {
-    let mut units = json!({});
-    for (unit, member) in router.members().filter(|(_, member)| member.kind() != Kind::Consumer) {
+fn introspect(cx: &Context, keys: Option<HashSet<String>>) -> Value {
+    let (mut units, session) = (json!({}), cx.session());
+    let may_call = |member: &Descriptor| {
+        member.access() == Access::Public || session.as_ref().is_some_and(|session| check_role(member, session).is_ok())
+    };
+    for (unit, member) in cx.router().members().filter(|(_, member)| member.kind() != Kind::Consumer) {
         if keys.as_ref().is_none_or(|keys| keys.contains(unit.key())) {
             let members = &mut units[unit.key()];
             let members = if member.kind() == Kind::Event { &mut members["on"] } else { members };
-            members[member.name()] = describe(unit, member);
+            members[member.name()] = describe(unit, member, may_call(member));
         }
     }
     units
 }
 
-fn describe(unit: &UnitDescriptor, member: &Descriptor) -> Value {
+fn describe(unit: &UnitDescriptor, member: &Descriptor, may_call: bool) -> Value {
     let mut description = json!({ "access": member.access() });
     if member.kind() == Kind::Subscription {
         description["kind"] = "subscription".into();
@@ -101,7 +106,7 @@ fn describe(unit: &UnitDescriptor, member: &Descriptor) -> Value {
     if !member.doc().is_empty() {
         meta.entry("description").or_insert(member.doc().into());
     }
-    if !meta.is_empty() {
+    if may_call && !meta.is_empty() {
         description["meta"] = meta.into();
     }
     // A JavaScript client that sees a route sends its arguments in three parts.

@@ -24,11 +24,8 @@ pub trait SessionStore: Send + Sync + 'static {
     fn remove_user<'a>(&'a self, user: &'a str) -> Eager<'a, Result<()>>;
 
     /// Forgets all of a user's sessions but the `keep` that expire last, and returns their ids. This is how
-    /// [`max_sessions_per_user`](crate::RouterBuilder::max_sessions_per_user) is enforced; by default it is not.
-    fn trim<'a>(&'a self, user: &'a str, keep: usize) -> Eager<'a, Result<Vec<SessionId>>> {
-        let _ = (user, keep);
-        Eager::now(Ok(Vec::new()))
-    }
+    /// [`max_sessions_per_user`](crate::RouterBuilder::max_sessions_per_user) is enforced.
+    fn trim<'a>(&'a self, user: &'a str, keep: usize) -> Eager<'a, Result<Vec<SessionId>>>;
 
     /// A channel of the store's own, on which its nodes tell each other what has ended. By default they use the
     /// router's [backplane](crate::RouterBuilder::backplane), if it has one.
