@@ -115,3 +115,20 @@ it("sign-in works on plain localhost, with a cookie that scripts cannot read", a
   }, TRANSPORTS);
   assert.deepEqual(seen, ["", "ada", "ada", "ada", null, "ada"]);
 });
+
+it("a page under a name that was pointed at the server can call nothing", async (t) => {
+  const { server, page } = await stage(t);
+  await page.goto(`http://rebound.example:${server.port}`);
+  const reasons = await page.evaluate(() => {
+    /** @type {RequestInit[]} */
+    const requests = [
+      {},
+      { method: "POST" },
+      { headers: { "accept-language": "", "user-agent": "curl", "sec-fetch-mode": "cors" }, referrer: "" },
+    ];
+    const reasonOf = async (/** @type {RequestInit} */ init) =>
+      (await (await fetch("/api/lab/counts", init)).json()).details?.reason;
+    return Promise.all(requests.map(reasonOf));
+  });
+  assert.deepEqual(reasons, Array(3).fill("foreign_host"));
+});

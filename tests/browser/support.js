@@ -20,7 +20,12 @@ export const TRANSPORTS = ["http", ...PERSISTENT];
 
 const browser = await chromium.launch({
   executablePath: process.env.CHROMIUM,
-  args: ["--disable-gpu", "--allow-loopback-in-peer-connection", "--disable-features=WebRtcHideLocalIpsWithMdns"],
+  args: [
+    "--disable-gpu",
+    "--allow-loopback-in-peer-connection",
+    "--disable-features=WebRtcHideLocalIpsWithMdns",
+    "--host-resolver-rules=MAP rebound.example 127.0.0.1",
+  ],
 });
 after(() => browser.close());
 

@@ -51,7 +51,8 @@ async fn the_server_knows_its_own_pages_with_and_without_a_proxy() {
         (direct, &[inner, https, ("x-forwarded-host", "example.com")], 403),
         (proxy, &[inner, https, ("x-forwarded-host", "example.com")], 200),
         (proxy, &[inner, https, ("forwarded", "for=192.0.2.7;host=\"example.com\";proto=https")], 200),
-        (proxy, &[host, http], 200),
+        (proxy, &[host, http], 403),
+        (proxy, &[host, https], 200),
         (proxy, &[host, http, ("x-forwarded-proto", "https")], 403),
     ] {
         assert_eq!(server.post("/api/shop/who").from(from).headers(headers).await.status, status, "{headers:?}");
@@ -63,12 +64,52 @@ async fn a_name_that_was_pointed_at_the_server_is_not_its_own() {
     let page = |name: &'static str| [("host", name.trim_start_matches("http://")), ("origin", name)];
     let server = serve(&shop::router()).await;
     let rebound = server.post("/api/shop/who").headers(&page("http://other.example:8000")).await;
-    rebound.assert_refused(403, "foreign_origin", "http://other.example:8000");
+    rebound.assert_refused(403, "foreign_host", "other.example:8000; `allow_host`");
 
     let server = start(Server::new(shop::router()).allow_host("example.com")).await;
     assert_eq!(server.post("/api/shop/who").headers(&page("http://example.com:8000")).await.status, 200);
     server.get("/api/who").header("host", "other.example").await.assert_refused(403, "foreign_host", "host name");
     assert_eq!(server.get("/api/system/ready").await.status, 200);
+}
+
+#[tokio::test]
+async fn a_browsers_get_under_an_unknown_name_is_refused_and_a_programs_is_not() {
+    let behind_proxy = || Server::new(shop::router()).trust_proxy("127.0.0.2/32".parse().unwrap());
+    let server = start(behind_proxy()).await;
+    let (direct, proxy) = ([127, 0, 0, 1], [127, 0, 0, 2]);
+    let (host, language, https) = (("host", "example.com"), ("accept-language", "en"), ("x-forwarded-proto", "https"));
+    let refused = [
+        (direct, &[host, language][..]),
+        (direct, &[host, language, https]),
+        (proxy, &[host, language, ("content-length", "0")]),
+        (proxy, &[host, language, ("x-forwarded-host", "localhost")]),
+        (proxy, &[("host", "10.0.0.5"), language, ("x-forwarded-host", "example.com")]),
+    ];
+    for (from, headers) in refused {
+        for path in ["/api/who", "/api/shop/who", "/api/events"] {
+            server.get(path).from(from).headers(headers).await.assert_refused(403, "foreign_host", "`allow_host`");
+        }
+    }
+    for (from, headers) in [
+        (direct, &[host, ("user-agent", "curl/8.5.0")][..]),
+        (direct, &[host, ("user-agent", "Mozilla/5.0 (compatible; a monitor)")]),
+        // Node's `fetch`.
+        (direct, &[host, ("accept-language", "*"), ("sec-fetch-mode", "cors")]),
+        (direct, &[("host", "devbox.local"), language]),
+        (direct, &[host, language, ("sec-fetch-site", "same-origin")]),
+        (proxy, &[host, language, https]),
+    ] {
+        assert_eq!(server.get("/api/who").from(from).headers(headers).await.status, 200, "{headers:?}");
+    }
+    assert_eq!(server.call("shop/who", json!({})).headers(&[host, language]).await.status, 200);
+
+    let listed = behind_proxy().allow_origin("http://example.com".parse().unwrap());
+    for allowing in [behind_proxy().allow_host("example.com"), listed, behind_proxy().allow_any_origin()] {
+        let server = start(allowing).await;
+        for (from, headers) in refused.into_iter().chain([(proxy, &[host, ("origin", "http://example.com")][..])]) {
+            assert_eq!(server.get("/api/who").from(from).headers(headers).await.status, 200, "{headers:?}");
+        }
+    }
 }
 
 #[tokio::test]

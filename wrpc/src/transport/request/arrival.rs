@@ -12,21 +12,23 @@ pub(super) struct Arrival<'a> {
     pub(super) fetch_mode: Option<&'a str>,
     pub(super) has_credentials: bool,
     pub(super) has_meta: bool,
-    /// The peer is a trusted proxy.
-    pub(super) proxied: bool,
     /// The host that the client asked for.
     pub(super) host: Option<&'a str>,
+    /// The host that the peer asked for, which differs if a trusted proxy told of another.
+    pub(super) peers_host: Option<&'a str>,
     /// The client is known to use TLS.
     pub(super) https: bool,
     fetch_destination: Option<&'a str>,
     speculative: bool,
+    has_language: bool,
+    has_body: bool,
     /// Some proxy, trusted or not, passed the request on.
     forwarded: bool,
 }
 
 impl<'a> Arrival<'a> {
     pub(super) fn new(uri: &'a Uri, headers: &'a HeaderMap, tls: bool, proxied: bool) -> Self {
-        let mut arrival = Self { proxied, https: tls, ..Self::default() };
+        let mut arrival = Self { https: tls, ..Self::default() };
         for (name, value) in headers {
             let text = || Some(value.to_str().unwrap_or("unreadable.invalid"));
             match name.as_str() {
@@ -36,12 +38,15 @@ impl<'a> Arrival<'a> {
                 "sec-fetch-mode" => arrival.fetch_mode = text(),
                 "sec-fetch-dest" => arrival.fetch_destination = text(),
                 "sec-purpose" => arrival.speculative = true,
+                "accept-language" => arrival.has_language = true,
+                "content-length" | "transfer-encoding" => arrival.has_body |= value != "0",
                 "authorization" | "cookie" => arrival.has_credentials = true,
                 "forwarded" | "x-forwarded-for" | "x-forwarded-proto" | "x-forwarded-host" => arrival.forwarded = true,
                 name => arrival.has_meta |= name.starts_with(super::declared::META),
             }
         }
         arrival.host = uri.authority().map(|authority| authority.as_str()).or(arrival.host);
+        arrival.peers_host = arrival.host;
         if proxied {
             arrival.host = forwarded::host(headers).or(arrival.host);
             arrival.https = forwarded::is_https(headers);
@@ -52,6 +57,15 @@ impl<'a> Arrival<'a> {
     /// Whether a browser is loading the URL as a page, an image or the like, with no script asking for it.
     pub(super) fn is_passive(&self) -> bool {
         matches!(self.fetch_mode, Some("navigate" | "no-cors"))
+    }
+
+    /// Whether this looks like a browser's GET over plain HTTP, which says nothing of the page that made it.
+    ///
+    /// A page can change `Accept-Language` but not take it off, and few programs send it. Nor can a page add
+    /// `Sec-Fetch-*`, which browsers keep for HTTPS and loopback, or give a GET a body.
+    pub(super) fn is_unmarked_browser(&self) -> bool {
+        let is_marked = self.origin.is_some() || self.fetch_site.is_some() || self.fetch_mode.is_some();
+        self.has_language && !is_marked && !self.https && !self.has_body
     }
 
     /// Whether a visitor is going to the URL. Frames and prefetches load with no click.

@@ -35,8 +35,8 @@ pub(super) fn is_https(headers: &HeaderMap) -> bool {
         .is_some_and(|scheme| scheme.eq_ignore_ascii_case("https") || scheme.eq_ignore_ascii_case("wss"))
 }
 
-// A client may have written the leftmost entry itself. That does no harm here: these values only serve to judge
-// browsers, and a foreign page cannot make a browser send them.
+// A client may have written the leftmost entry itself. These values only serve to judge browsers, and the one foreign
+// page that can make a browser send them is one under a rebound name, for which `Host` is checked too.
 fn outermost<'a>(headers: &'a HeaderMap, name: HeaderName, key: &str) -> Option<&'a str> {
     let standard = || entries(headers, FORWARDED).filter_map(|entry| parameter(entry, key)).last();
     str::from_utf8(entries(headers, name).last().or_else(standard)?).ok()

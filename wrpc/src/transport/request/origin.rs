@@ -67,12 +67,16 @@ pub(crate) enum Source {
 
 impl Origins {
     pub(super) fn judge(&self, request: &Arrival<'_>) -> Result<Source> {
-        if !self.hosts.is_empty() && !request.host.is_none_or(|host| self.goes_by(host)) {
-            return Err(Error::refusal(403, "foreign_host", "This server does not go by that host name"));
+        if let Some(host) = request.host.filter(|host| !self.hosts.is_empty() && !self.goes_by(host)) {
+            return Err(foreign_host(host));
         }
         let origin = request.origin;
         if origin.is_some_and(|origin| self.listed.iter().any(|listed| listed.0.eq_ignore_ascii_case(origin))) {
             return Ok(Source::Listed);
+        }
+        let rebound = self.rebound_host(request);
+        if let Some(host) = rebound.filter(|_| !self.any) {
+            return Err(foreign_host(host));
         }
         // Where a browser says how the two sites relate, that holds whatever proxies did to `Host`. It says so only
         // to HTTPS and loopback hosts, and not every browser does on a WebSocket.
@@ -81,7 +85,7 @@ impl Origins {
             Some(site) if request.fetch_mode != Some("websocket") || origin.is_none() => {
                 site == "none" && origin.is_none()
             }
-            _ => origin.is_none_or(|origin| self.is_own(origin, request)),
+            _ => origin.is_none_or(|origin| rebound.is_none() && is_of_host(origin, request)),
         };
         match origin {
             _ if own => Ok(Source::Own),
@@ -96,16 +100,19 @@ impl Origins {
         self.any || !self.listed.is_empty()
     }
 
-    fn is_own(&self, origin: &str, request: &Arrival<'_>) -> bool {
-        let (Some((scheme, authority)), Some(host)) = (origin.split_once("://"), request.host) else { return false };
-        let vouched_for = match scheme {
-            "https" => true,
-            // Anyone can point a name of theirs at this server, and then `Origin` and `Host` agree (DNS rebinding).
-            // Over HTTPS the certificate rules that out.
-            "http" => !request.https && (request.proxied || self.goes_by(host)),
-            _ => false,
+    /// The name under which a page calls its own host over plain HTTP, unless that is known to be this server's.
+    ///
+    /// Anyone can point a name of theirs at this server or its proxy, and their page is then of the same origin (DNS
+    /// rebinding). Over HTTPS the certificate rules that out.
+    fn rebound_host<'a>(&self, request: &Arrival<'a>) -> Option<&'a str> {
+        let hosts = match request.origin {
+            Some(origin) if origin.starts_with("http:") && is_of_host(origin, request) => [request.host, None],
+            // Such a page can write forwarding headers, which many proxies pass on.
+            None if request.is_unmarked_browser() => [request.host, request.peers_host],
+            _ => return None,
         };
-        vouched_for && without_default_port(scheme, authority).eq_ignore_ascii_case(without_default_port(scheme, host))
+        let is_listed = |host: &str| self.listed.iter().any(|listed| listed.0.strip_prefix("http://") == Some(host));
+        hosts.into_iter().flatten().find(|host| !self.goes_by(host) && !is_listed(host))
     }
 
     /// Whether the host is listed, or is one that no stranger can register.
@@ -117,6 +124,18 @@ impl Origins {
             || name.rsplit_once('.').is_none_or(|(_, suffix)| private(suffix))
             || self.hosts.iter().any(|listed| name_of(listed).eq_ignore_ascii_case(name))
     }
+}
+
+fn is_of_host(origin: &str, request: &Arrival<'_>) -> bool {
+    let (Some((scheme, authority)), Some(host)) = (origin.split_once("://"), request.host) else { return false };
+    (scheme == "https" || (scheme == "http" && !request.https))
+        && without_default_port(scheme, authority).eq_ignore_ascii_case(without_default_port(scheme, host))
+}
+
+fn foreign_host(host: &str) -> Error {
+    let message =
+        format!("This server does not go by the host name {host:.200}; `allow_host` lists those that it does");
+    Error::refusal(403, "foreign_host", message)
 }
 
 pub(crate) fn foreign_origin(origin: Option<&str>) -> Error {
