@@ -1,8 +1,8 @@
 //! The server that the browser tests talk to, on all five transports. It prints its port, and shuts down when its
 //! standard input closes.
 //!
-//! Its arguments are `port=N`, `origin=URL` or `origin=*`, `connects=N` a minute, `webtransport=URL` to announce,
-//! and `peers=ID,ID` for WebRTC hosts of another router in the room `devices`.
+//! Its arguments are `port=N`, `origin=URL` or `origin=*`, `connects=N` a minute, `bytes=N` a message,
+//! `webtransport=URL` to announce, and `peers=ID,ID` for WebRTC hosts of another router in the room `devices`.
 
 use std::{
     collections::HashMap,
@@ -16,7 +16,7 @@ use futures_util::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, time::sleep};
 use wrpc::{
-    Caller, Client, Context, Error, EventLog, Identity, Result, Router, Server, Tracked, WebTransport,
+    Bounds, Caller, Client, Context, Error, EventLog, Identity, Result, Router, Server, Tracked, WebTransport,
     client::dial,
     limit::Policy,
     transport::webrtc::{PeerHost, Signaling},
@@ -35,11 +35,32 @@ impl Default for Lab {
     }
 }
 
-#[unit(access = "public", emits(noted = String, moved(lossy) = String, confirm(answer = bool) = String))]
+#[unit(access = "public", emits(counted = u64, noted = String, moved(lossy) = String, confirm(answer = bool) = String))]
 impl Lab {
     #[procedure]
     fn echo(&self, value: Value) -> Value {
         value
+    }
+
+    #[procedure]
+    fn fill(&self, bytes: usize) -> String {
+        "x".repeat(bytes)
+    }
+
+    #[procedure]
+    fn successor(&self, of: u64) -> u64 {
+        of + 1
+    }
+
+    #[procedure]
+    fn extremes(&self) -> (u64, i128, f64, f32) {
+        (u64::MAX, i128::MIN, 2_f64.powi(53), 1e18)
+    }
+
+    /// Gives a small integer and a large one, each as an event too.
+    #[subscription]
+    fn growing(&self, cx: &Context) -> impl Stream<Item = Result<u64>> {
+        stream::iter([1, u64::MAX]).map(|number| cx.connection().emit(Self::COUNTED, number).map(|_| number))
     }
 
     #[procedure]
@@ -120,6 +141,11 @@ impl Lab {
         stream::iter(1..=to).map(Ok).chain(stream::iter([Err(Error::new(410, "No more"))]))
     }
 
+    #[subscription]
+    fn connection(&self, cx: &Context) -> impl Stream<Item = String> {
+        stream::iter([cx.connection().id().to_string()]).chain(stream::pending())
+    }
+
     #[subscription(rate_limit(limit = 1, window = "1s"))]
     fn rare(&self, cx: &Context) -> impl Stream<Item = Option<String>> {
         stream::iter([cx.session().map(|session| session.user().to_owned())]).chain(stream::pending())
@@ -131,9 +157,14 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let args: Vec<_> = std::env::args().collect();
     let args: HashMap<_, _> = args.iter().filter_map(|arg| arg.split_once('=')).collect();
 
-    let mut router = Router::builder().unit(Lab::default()).unit(Signaling::new().public());
+    let mut router = Router::builder().unit(Lab::default()).unit(Signaling::any_room().public());
     if let Some(most) = args.get("connects") {
         router = router.connect_limit(Policy::new(most.parse()?, Duration::from_secs(60)));
+    }
+    if let Some(most) = args.get("bytes") {
+        let mut bounds = Bounds::default();
+        bounds.message_bytes = most.parse()?;
+        router = router.bounds(bounds);
     }
     let router = router.build()?;
     PeerHost::bind("127.0.0.1:0")?.serve(&router)?;

@@ -25,7 +25,7 @@ fn tight(bounds: &mut Bounds) {
 }
 
 fn router() -> Router {
-    builder(tight).unit(Signaling::new().public()).clock(Clock::manual()).build().unwrap()
+    builder(tight).unit(Signaling::host_only().public()).clock(Clock::manual()).build().unwrap()
 }
 
 /// The code of the answer to a large call.

@@ -45,7 +45,7 @@ impl Stage {
     pub(crate) async fn start_with(router: RouterBuilder, transports: &[Transport]) -> Self {
         let lab = Arc::<Lab>::default();
         let router = router.clock(Clock::manual()).shared_unit(Arc::clone(&lab));
-        let router = router.unit(Signaling::new().public()).build().unwrap();
+        let router = router.unit(Signaling::host_only().public()).build().unwrap();
         let server = support::serve(&router).await;
         let (mut dialers, mut running) = (HashMap::new(), Vec::<Box<dyn Any>>::new());
         for &transport in transports {

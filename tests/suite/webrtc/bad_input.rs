@@ -64,7 +64,10 @@ async fn a_message_that_is_never_finished_ends_its_link() {
     start(&router);
     let (peer, bystander) = (RawPeer::connect(&router).await, RawPeer::connect(&router).await);
     peer.ping().await;
+    peer.send(0, b" ").await;
     bystander.ping().await;
+    clock.advance(Duration::from_millis(59_999));
+    peer.ping().await;
     peer.send(0, b"{").await;
     eventually(async || {
         clock.advance(Duration::from_secs(60));

@@ -32,7 +32,7 @@ async fn visit(server: &Router, id: &str) -> wrpc::Result<Wire> {
 }
 
 fn signaling() -> Router {
-    Router::builder().unit(Signaling::new()).build().unwrap()
+    Router::builder().unit(Signaling::any_room()).build().unwrap()
 }
 
 #[tokio::test]

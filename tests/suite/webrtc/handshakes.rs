@@ -38,7 +38,10 @@ async fn a_handshake_that_never_finishes_frees_all_that_it_held() {
         assert_eq!(visitor.offer(&offer).await["description"]["type"], "answer");
     }
     eventually(async || links(&router) == 1).await;
-    clock.advance(Duration::from_secs(10));
+    clock.advance(Duration::from_millis(9999));
+    peer::settle().await;
+    visitor.0.quiet().await;
+    clock.advance(Duration::from_millis(1));
     assert_eq!(refusal(&visitor.reply().await), (408, "handshake_timeout"));
     eventually(async || links(&router) == 0 && tasks() <= before).await;
 }
@@ -122,5 +125,25 @@ async fn a_peers_candidates_make_the_host_send_nothing() {
         tcp.set_nonblocking(true).unwrap();
         assert_eq!(udp.recv(&mut [0; 1500]).unwrap_err().kind(), ErrorKind::WouldBlock);
         assert_eq!(tcp.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+    }
+}
+
+#[tokio::test]
+async fn in_a_handshake_32_signals_wait() {
+    let router = builder().clock(Clock::manual()).build().unwrap();
+    start(&router);
+    let broken = json!({"type": "description", "description": {"type": "answer", "sdp": ""}});
+    // The last is refused if it is read, and otherwise the handshake goes on waiting.
+    for (count, reason) in [(32, "handshake_failed"), (33, "handshake_timeout")] {
+        let mut visitor = Visitor::new(&router, peer::host(1)).await;
+        let mut signals = vec![json!({"type": "candidate"}); count];
+        (signals[0], signals[count - 1]) = (json!({"type": "connect"}), broken.clone());
+        visitor.0.send(signals.into_iter().map(Visitor::packet).collect()).await;
+        assert_eq!(visitor.reply().await["description"]["type"], "offer");
+        if count > 32 {
+            peer::settle().await;
+            router.clock().advance(Duration::from_secs(10));
+        }
+        assert_eq!(refusal(&visitor.reply().await).1, reason);
     }
 }

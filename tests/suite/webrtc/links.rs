@@ -32,10 +32,10 @@ async fn the_host_is_announced_with_what_a_browser_needs() {
     host().client_ice_server(relay).public_address([192, 0, 2, 9].into()).serve(&router).unwrap();
     let mut visitor = Visitor::new(&router, peer::host(1)).await;
     let servers = json!([{"urls": ["turn:127.0.0.1:3478"], "username": "guest", "credential": "secret"}]);
-    assert_eq!(
-        visitor.0.call("system/transports", json!({})).await["result"]["webrtc"],
-        json!({"room": "wrpc", "peer": "server", "iceServers": servers})
-    );
+    let announced = visitor.0.call("system/transports", json!({})).await["result"]["webrtc"].take();
+    assert_eq!(announced, json!({"room": "wrpc", "peer": "server"}), "anyone can read this");
+    let members = visitor.0.call("signaling/members", json!({"room": "wrpc"})).await["result"].take();
+    assert_eq!(members[0]["data"], json!({"iceServers": servers}));
     visitor.signal(json!({"type": "connect"})).await;
     let offer = visitor.reply().await;
     let sdp = offer["description"]["sdp"].as_str().unwrap();
@@ -45,7 +45,7 @@ async fn the_host_is_announced_with_what_a_browser_needs() {
 #[tokio::test]
 async fn mistakes_in_the_set_up_are_named() {
     let mistake = |result: std::io::Result<()>| result.unwrap_err().to_string();
-    assert!(mistake(host().serve(&Router::builder().build().unwrap())).contains("Signaling::new()"));
+    assert!(mistake(host().serve(&Router::builder().build().unwrap())).contains("Signaling::host_only()"));
     let router = builder().build().unwrap();
     assert!(mistake(host().client_ice_server(IceServer::new("nonsense")).serve(&router)).contains("nonsense"));
     let error = open(&dialer(&router, peer::host(1)), None).await.unwrap_err();
@@ -56,7 +56,7 @@ async fn mistakes_in_the_set_up_are_named() {
 
 #[tokio::test]
 async fn a_peer_is_the_caller_of_its_signaling_connection() {
-    let router = Router::builder().unit(Signaling::new()).unit(App::default()).build().unwrap();
+    let router = Router::builder().unit(Signaling::host_only()).unit(App::default()).build().unwrap();
     host().serve(&router).unwrap();
     let dialer = dialer(&router, peer::host(7));
     assert_eq!(open(&dialer, None).await.unwrap_err().reason(), Some("no_session"));

@@ -79,7 +79,7 @@ impl App {
 }
 
 fn builder() -> RouterBuilder {
-    Router::builder().unit(Signaling::new().public()).unit(App::default())
+    Router::builder().unit(Signaling::any_room().public()).unit(App::default())
 }
 
 fn app(router: &Router) -> &App {

@@ -22,9 +22,13 @@ impl Visitor {
         Self(peer)
     }
 
-    pub(crate) async fn signal(&self, message: Value) {
+    pub(crate) fn packet(message: Value) -> Value {
         let data = json!({"to": "server", "room": "wrpc", "message": message});
-        self.0.send(json!({"type": "event", "name": "signaling/signal", "data": data})).await;
+        json!({"type": "event", "name": "signaling/signal", "data": data})
+    }
+
+    pub(crate) async fn signal(&self, message: Value) {
+        self.0.send(Self::packet(message)).await;
     }
 
     pub(crate) async fn reply(&mut self) -> Value {

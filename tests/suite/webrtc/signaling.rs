@@ -151,7 +151,7 @@ async fn each_bound_holds_just_above_and_not_below() {
 #[tokio::test]
 async fn the_application_decides_who_joins() {
     let admit = |_: &wrpc::Context, room: &str| if room == "r" { Ok(()) } else { Err(Error::new(403, "No")) };
-    let router = Router::builder().unit(Signaling::new().admit(admit).max_room_size(1)).build().unwrap();
+    let router = Router::builder().unit(Signaling::new(admit).max_room_size(1)).build().unwrap();
     let _ada = member(&router, Some("ada")).await;
     let mut bob = Peer::new(&router, host(2).with_identity(Identity::new("bob"))).await;
     assert_eq!(bob.call("signaling/join", json!({"room": "staff"})).await["error"]["message"], "No");
@@ -175,4 +175,35 @@ async fn signals_to_one_peer_are_limited_and_leave_room_for_others() {
     }
     ada.quiet().await;
     event(&mut bob, "signal").await;
+}
+
+#[tokio::test]
+async fn signaling_for_a_host_has_no_other_room() {
+    let router = Router::builder().unit(Signaling::host_only()).build().unwrap();
+    start(&router);
+    let Visitor(mut ada) = Visitor::new(&router, host(1).with_identity(Identity::new("ada"))).await;
+    assert_eq!(refusal(&ada.call("signaling/join", json!({"room": "r"})).await), (403, "not_admitted"));
+}
+
+#[tokio::test]
+async fn a_room_holds_256() {
+    let router = builder().build().unwrap();
+    let mut members = Vec::new();
+    for _ in 0..257 {
+        members.push(member(&router, None).await);
+    }
+    assert_eq!(members.iter().position(|(_, id)| id.is_null()), Some(256));
+}
+
+#[tokio::test]
+async fn an_address_has_1200_joins_and_listings_among_12_000_calls() {
+    let router = builder().clock(Clock::manual()).build().unwrap();
+    // That is two calls, of which one is a join.
+    let (mut peer, _) = member(&router, None).await;
+    for (method, left) in [("signaling/members", 1199), ("signaling/whoami", 12_000 - 1201)] {
+        for _ in 0..left {
+            assert_eq!(peer.call(method, json!({"room": "r"})).await["error"], Value::Null, "{method}");
+        }
+        assert_eq!(refusal(&peer.call(method, json!({"room": "r"})).await), (429, "rate_limited"), "{method}");
+    }
 }

@@ -22,7 +22,7 @@ async function findHost(signaling, { settings }) {
   const { id, members } = await signaling.call("signaling/join", { room });
   const host = members.find((/** @type {{ id: string }} */ member) => member.id === peer);
   if (!host) throw unreachable(`the peer "${peer}" is not in the room "${room}"`);
-  const iceServers = [announced.iceServers, host.data?.iceServers, settings.iceServers].flatMap((list) => list ?? []);
+  const iceServers = [host.data?.iceServers, settings.iceServers].flatMap((list) => list ?? []);
   return { route: { to: peer, address: host.address, room }, initiates: id < peer, iceServers };
 }
 

@@ -102,7 +102,7 @@ pub(crate) async fn serve(nats: &str) -> Result {
     // All of the traffic has one address.
     let unlimited = Override { limit: Some(u32::MAX), ..Override::default() };
     let overrides = ["signaling", "signaling-rooms", "signaling-peer"].map(|policy| (policy, unlimited));
-    let router = Router::builder().unit(Soak).unit(Signaling::new().public());
+    let router = Router::builder().unit(Soak).unit(Signaling::host_only().public());
     let router = router.limiter(|limiter| limiter.overrides(overrides)).build()?;
 
     let anywhere = (Ipv4Addr::LOCALHOST, 0);

@@ -50,7 +50,7 @@ impl Host {
     /// Serves the usual units beside those of `router`.
     pub(crate) async fn serve(transport: Transport, router: RouterBuilder, workers: usize) -> Result<Self> {
         let threads = Threads::start(workers)?;
-        let router = router.unit(Bench).unit(Echoes).unit(Signaling::new().public()).build()?;
+        let router = router.unit(Bench).unit(Echoes).unit(Signaling::host_only().public()).build()?;
         Ok(Self::new(threads.run(listen(transport, router)).await?, threads))
     }
 

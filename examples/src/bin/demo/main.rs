@@ -15,7 +15,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let router = Router::builder()
         .unit(auth::Auth)
         .unit(lobby::Lobby::new())
-        .unit(Signaling::new().public())
+        .unit(Signaling::host_only().public())
         .default_limit(policy!(name = "default", limit = 300, window = "1m"))
         .build()?;
     let listener = wrpc_examples::listen().await?;

@@ -232,3 +232,24 @@ impl Board {
         self.seats_in(room).filter(hears).for_each(|seat| drop(seat.connection.emit(event, data)));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{Caller, Router, testing};
+
+    #[tokio::test]
+    async fn all_rooms_together_hold_a_hundred_thousand() {
+        let router = Router::builder().unit(Signaling::any_room().public()).build().unwrap();
+        Signaling::of(&router).unwrap().board.lock().members = 99_999;
+        let client = testing::connect(&router, Caller::named("peer")).await.unwrap();
+        let call = async |method: &str, room: &str| {
+            client.call::<Value>(method, json!({ "room": room })).await.err().map(|error| error.code())
+        };
+        assert_eq!(call("signaling/join", "last").await, None);
+        assert_eq!(call("signaling/join", "over").await, Some(503));
+        assert_eq!(call("signaling/join", "last").await, None, "a member takes no second place");
+        call("signaling/leave", "last").await;
+        assert_eq!(call("signaling/join", "over").await, None);
+    }
+}

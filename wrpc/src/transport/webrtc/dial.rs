@@ -32,7 +32,7 @@ use crate::{
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// use wrpc::{Caller, client::dial::{self, Dial}, transport::webrtc::{PeerHost, Signaling}};
 ///
-/// let router = wrpc::Router::builder().unit(Signaling::new().public()).build()?;
+/// let router = wrpc::Router::builder().unit(Signaling::host_only().public()).build()?;
 /// PeerHost::bind("127.0.0.1:0")?.serve(&router)?;
 ///
 /// let dialer = dial::WebRtc::new(dial::Port::new(&router, Caller::named("worker"))).bind([127, 0, 0, 1].into());
@@ -57,7 +57,7 @@ impl WebRtc {
     /// Dials the peer with this id in a room instead.
     #[must_use]
     pub fn peer(mut self, room: impl Into<String>, id: impl Into<String>) -> Self {
-        self.host = Some(Announcement { room: room.into(), peer: id.into(), ice_servers: Vec::new() });
+        self.host = Some(Announcement { room: room.into(), peer: id.into() });
         self
     }
 
@@ -83,7 +83,7 @@ impl WebRtc {
         if !wire.is_persistent() {
             return Err(misconfigured("WebRTC signaling needs a persistent transport, such as WebSocket"));
         }
-        let Announcement { room, peer, mut ice_servers } = match self.host.clone() {
+        let Announcement { room, peer } = match self.host.clone() {
             Some(host) => host,
             None => {
                 let Transports { webrtc } = call(&mut wire, "system/transports", json!({})).await?;
@@ -93,7 +93,7 @@ impl WebRtc {
         let Roster { id, members } = call(&mut wire, "signaling/join", json!({ "room": room })).await?;
         let host = members.into_iter().find(|member| member.id == peer);
         let host = host.ok_or_else(|| unreachable(format!("the peer {peer:?} is not in the room {room:?}")))?;
-        ice_servers.extend(host.ice_servers().chain(self.ice_servers.iter().cloned()));
+        let ice_servers = host.ice_servers().chain(self.ice_servers.iter().cloned()).collect();
 
         let (outgoing, incoming) = wire.split();
         let outgoing = Mutex::new(outgoing);
@@ -160,7 +160,7 @@ struct Member {
 }
 
 impl Member {
-    /// Those that a host elsewhere names for its callers.
+    /// Those that a host names for its callers.
     fn ice_servers(&self) -> impl Iterator<Item = IceServer> {
         Vec::deserialize(&self.data["iceServers"]).unwrap_or_default().into_iter()
     }

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use serde::de::IgnoredAny;
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use super::{
     PeerHost,
@@ -23,7 +23,8 @@ impl PeerHost {
     /// This returns once the host is in the room. It joins again after each reconnection, until the router shuts
     /// down, the client closes, or another connection takes its id. Each peer is the remote address of its link.
     pub async fn join(self, router: &Router, signaling: Client, room: &str, id: &str) -> Result<()> {
-        let place = Arc::new(Place { announcement: self.announcement(room, id).or_internal()?, client: signaling });
+        let announcement = Announcement { room: room.into(), peer: id.into() };
+        let place = Arc::new(Place { announcement, data: self.data().or_internal()?, client: signaling });
         let (signals, leaves) = (place.client.on("signaling/signal"), place.client.on("signaling/leave"));
         place.enter().await?;
         let (router, links) = (router.clone(), Links::new(self.endpoint, self.caps));
@@ -44,6 +45,7 @@ impl PeerHost {
 /// The host's place in a room.
 struct Place {
     announcement: Announcement,
+    data: Box<RawValue>,
     client: Client,
 }
 
@@ -53,13 +55,13 @@ impl Place {
     }
 
     async fn enter(&self) -> Result<()> {
-        let Announcement { room, peer, ice_servers } = &self.announcement;
+        let Announcement { room, peer } = &self.announcement;
         let named: Value = self.client.call("signaling/whoami", json!({ "id": peer })).await?;
         if named["id"] != *peer {
             let message = format!("The signaling server refused the peer id {peer:?}: sign in as that user");
             return Err(Error::refusal(403, "peer_id_refused", message));
         }
-        let args = json!({ "room": room, "data": { "iceServers": ice_servers } });
+        let args = json!({ "room": room, "data": self.data });
         self.client.call::<IgnoredAny>("signaling/join", args).await.map(drop)
     }
 
@@ -107,7 +109,7 @@ impl Place {
 
     /// Ends when another connection has taken the host's id, or the client closes.
     async fn replaced(&self, mut leaves: Events<Value>) {
-        let Announcement { room, peer, .. } = &self.announcement;
+        let Announcement { room, peer } = &self.announcement;
         while let Some(left) = leaves.next().await {
             if left.is_ok_and(|left| left["room"] == *room && left["id"] == *peer && left["reason"] == "replaced") {
                 return tracing::warn!(room, peer, "another connection has taken the WebRTC host's place");

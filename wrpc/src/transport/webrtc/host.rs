@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use serde_json::{json, value::RawValue};
 use webrtc::{
     peer_connection::{
         crypto,
@@ -20,6 +21,7 @@ use super::{
     endpoint::{Endpoint, Reach, SILENCE, Sockets},
     links::{Caps, Links},
     signal::Announcement,
+    signaling::Host,
 };
 use crate::Router;
 
@@ -30,7 +32,7 @@ use crate::Router;
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// use wrpc::transport::webrtc::{PeerHost, Signaling};
 ///
-/// let router = wrpc::Router::builder().unit(Signaling::new()).build()?;
+/// let router = wrpc::Router::builder().unit(Signaling::host_only()).build()?;
 /// PeerHost::bind("127.0.0.1:0")?.max_handshakes(256, 16).serve(&router)?;
 /// # Ok(()) }
 /// ```
@@ -81,7 +83,7 @@ impl PeerHost {
         self
     }
 
-    /// Adds an ICE server for callers to use. It is told to anyone who asks, with its credentials.
+    /// Adds an ICE server for callers to use. Those who may join the host's room are told of it, with its credentials.
     pub fn client_ice_server(mut self, server: IceServer) -> Self {
         self.client_ice_servers.push(server);
         self
@@ -105,14 +107,14 @@ impl PeerHost {
     ///
     /// Each peer is the caller of its signaling connection, with that address and that session.
     pub fn serve(self, router: &Router) -> io::Result<()> {
-        let missing = || invalid("the router has no signaling unit: add `.unit(Signaling::new())`");
+        let missing = || invalid("the router has no signaling unit: add `.unit(Signaling::host_only())`");
         let slot = Signaling::of(router).ok_or_else(missing)?.host.clone();
-        let announcement = self.announcement(HOST_ROOM, HOST_ID)?;
+        let data = self.data()?;
         match &mut *slot.lock() {
             Some(_) => return Err(invalid("the router has a WebRTC host already")),
-            free => *free = Some(Links::new(self.endpoint, self.caps)),
+            free => *free = Some(Host { links: Links::new(self.endpoint, self.caps), data }),
         }
-        router.announce(TRANSPORT, serde_json::to_value(announcement)?);
+        router.announce(TRANSPORT, json!(Announcement { room: HOST_ROOM.into(), peer: HOST_ID.into() }));
         let (draining, slot) = (router.draining(), Arc::downgrade(&slot));
         tokio::spawn(async move {
             draining.await;
@@ -122,9 +124,10 @@ impl PeerHost {
         Ok(())
     }
 
-    pub(super) fn announcement(&self, room: &str, peer: &str) -> io::Result<Announcement> {
+    /// The host's `data` as a member of its room.
+    pub(super) fn data(&self) -> io::Result<Box<RawValue>> {
         check(&self.client_ice_servers)?;
-        Ok(Announcement { room: room.into(), peer: peer.into(), ice_servers: self.client_ice_servers.clone() })
+        Ok(serde_json::value::to_raw_value(&json!({ "iceServers": self.client_ice_servers }))?)
     }
 }
 

@@ -4,7 +4,7 @@
 //! # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! use wrpc::transport::webrtc::{PeerHost, Signaling};
 //!
-//! let router = wrpc::Router::builder().unit(Signaling::new()).build()?;
+//! let router = wrpc::Router::builder().unit(Signaling::host_only()).build()?;
 //! PeerHost::bind("127.0.0.1:0")?.serve(&router)?;
 //! # Ok(()) }
 //! ```

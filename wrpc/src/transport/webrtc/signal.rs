@@ -42,14 +42,11 @@ pub(super) struct Relayed {
     pub(super) message: serde_json::Value,
 }
 
-/// The entry of `system/transports`.
+/// The entry of `system/transports`, which anyone can read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub(super) struct Announcement {
     pub(super) room: String,
     pub(super) peer: String,
-    #[serde(default)]
-    pub(super) ice_servers: Vec<IceServer>,
 }
 
 /// A STUN or TURN server. In JSON it is a browser's `RTCIceServer`.

@@ -35,32 +35,49 @@ type Admit = Box<dyn Fn(&Context, &str) -> Result<()> + Send + Sync>;
 /// ```
 /// use wrpc::{Error, Router, transport::webrtc::Signaling};
 ///
-/// let signaling = Signaling::new().admit(|cx, room| match room {
-///     "staff" if !cx.require_session()?.has_role("staff") => Err(Error::new(403, "Staff only")),
-///     _ => Ok(()),
+/// let signaling = Signaling::new(|cx, room| match room {
+///     "lobby" => Ok(()),
+///     "staff" if cx.require_session()?.has_role("staff") => Ok(()),
+///     _ => Err(Error::new(403, "This room is not for you")),
 /// });
 /// Router::builder().unit(signaling).build()?;
 /// # Ok::<_, wrpc::BuildError>(())
 /// ```
 pub struct Signaling {
     pub(super) board: Mutex<Board>,
-    admit: Option<Admit>,
+    admit: Admit,
     room_size: usize,
     /// The host inside this server, while there is one.
-    pub(super) host: Arc<Mutex<Option<Arc<Links>>>>,
+    pub(super) host: Arc<Mutex<Option<Host>>>,
+}
+
+pub(super) struct Host {
+    pub(super) links: Arc<Links>,
+    /// What those who are admitted to its room are told.
+    pub(super) data: Box<RawValue>,
 }
 
 impl Signaling {
-    /// Signaling in which any caller with a session may join any room.
-    pub fn new() -> Self {
-        Self { board: Mutex::default(), admit: None, room_size: 256, host: Arc::default() }
+    /// Signaling in which `admit` decides who may join a room. Its error is the answer to `join`.
+    ///
+    /// The members of a room see each other's `data`, and can signal each other. The callers of a host inside this
+    /// server join the room `wrpc`, where they meet only that host.
+    pub fn new(admit: impl Fn(&Context, &str) -> Result<()> + Send + Sync + 'static) -> Self {
+        Self { board: Mutex::default(), admit: Box::new(admit), room_size: 256, host: Arc::default() }
     }
 
-    /// Has `admit` decide who may join a room. Its error is the answer to `join`.
-    #[must_use]
-    pub fn admit(mut self, admit: impl Fn(&Context, &str) -> Result<()> + Send + Sync + 'static) -> Self {
-        self.admit = Some(Box::new(admit));
-        self
+    /// Signaling that leads to the [host inside this server](super::PeerHost::serve), and has no other room.
+    pub fn host_only() -> Self {
+        let message = "This server has no such signaling room; `Signaling::new` says who may join which";
+        Self::new(move |_, room| match room {
+            HOST_ROOM => Ok(()),
+            _ => Err(Error::refusal(403, "not_admitted", message)),
+        })
+    }
+
+    /// Signaling in which every caller may join every room whose name it knows.
+    pub fn any_room() -> Self {
+        Self::new(|_, _| Ok(()))
     }
 
     /// Sets how many members a room holds (256). More is a 429.
@@ -81,14 +98,14 @@ impl Signaling {
 
     fn members_of(&self, board: &mut Board, room: &str) -> Vec<Member> {
         let mut members = board.members(room);
-        if room == HOST_ROOM && self.host.lock().is_some() {
-            members.push(Member { card: Card::of_host(), data: None });
+        if let Some(host) = self.host.lock().as_ref().filter(|_| room == HOST_ROOM) {
+            members.push(Member { card: Card::of_host(), data: Some(host.data.clone()) });
         }
         members
     }
 
     fn signal_host(&self, cx: &Context, from: Card, message: Value) -> Result<()> {
-        let links = self.host.lock().clone().ok_or_else(no_such_member)?;
+        let links = self.host.lock().as_ref().map(|host| Arc::clone(&host.links)).ok_or_else(no_such_member)?;
         let (origin, address) = (cx.connection().clone(), from.address.clone());
         let reply = move |signal: Signal| relay(&origin, Card::of_host(), &from, HOST_ROOM, json!(signal));
         let later = reply.clone();
@@ -128,7 +145,7 @@ impl Signaling {
         #[garde(length(chars, min = 1, max = 256))] room: String,
         data: Option<Box<RawValue>>,
     ) -> Result<Roster> {
-        self.admit.as_ref().map_or(Ok(()), |admit| admit(cx, &room))?;
+        (self.admit)(cx, &room)?;
         let data = data.map(|data| bounded("data", &data, DATA_BYTES)).transpose()?;
         let data = data.map(|data| serde_json::value::to_raw_value(&data)).transpose().or_internal()?;
         let mut board = self.board.lock();
@@ -199,12 +216,6 @@ struct Roster {
     id: String,
     room: String,
     members: Vec<Member>,
-}
-
-impl Default for Signaling {
-    fn default() -> Self {
-        Self::new()
-    }
 }
 
 impl fmt::Debug for Signaling {
