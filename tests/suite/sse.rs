@@ -33,6 +33,18 @@ fn pass(router: &Router, seconds: u64) {
     router.clock().advance(Duration::from_secs(seconds));
 }
 
+/// Waits until `lab/endless` has made more than so many values and makes no more, and gives their number.
+async fn stalled(router: &Router, past: u64) -> u64 {
+    let produced = || router.state::<Lab>().unwrap().produced.load(SeqCst);
+    eventually(async || {
+        let before = produced();
+        settle().await;
+        before > past && produced() == before
+    })
+    .await;
+    produced()
+}
+
 async fn bearer(router: &Router, user: &str) -> String {
     format!("Bearer {}", router.sessions().start(Identity::new(user)).await.unwrap().0)
 }
@@ -94,14 +106,7 @@ async fn a_dropped_channel_pauses_its_subscription_and_loses_nothing() {
     let server = serve(&router).await;
     let channel = server.events("", &[]).await.hang_up().await;
     server.post_on(&channel, subscribe(1, "lab/endless", json!({"size": 100}))).await;
-    let produced = || router.state::<Lab>().unwrap().produced.load(SeqCst);
-    eventually(async || {
-        let before = produced();
-        settle().await;
-        before > 200 && produced() == before
-    })
-    .await;
-    let paused = produced();
+    let paused = stalled(&router, 200).await;
     assert!(paused < 5000, "{paused} values were made for no reader");
 
     let mut events = server.events("", &[("x-wrpc-channel", &channel)]).await;
@@ -145,6 +150,12 @@ async fn a_reader_that_takes_nothing_is_closed() {
     let server = serve(&router).await;
     let events = server.events("", &[]).await;
     server.post_on(&events.channel, subscribe(1, "lab/endless", json!({"size": 100_000}))).await;
+    stalled(&router, 0).await;
+    for seconds in [15, 15, 15, 14] {
+        pass(&router, seconds);
+        settle().await;
+    }
+    assert_eq!(router.connections().len(), 1);
     eventually(async || {
         pass(&router, 15);
         router.connections().is_empty()
@@ -215,6 +226,29 @@ async fn channels_are_capped_until_they_are_closed() {
     let server = start(Server::new(router).max_channels(1)).await;
     let _only = server.events("", &[]).await;
     server.get("/api/events").from(ELSEWHERE).await.assert_refused(503, "overloaded", "channels");
+}
+
+#[tokio::test]
+async fn on_one_channel_256_posts_wait() {
+    let server = serve(&router()).await;
+    let events = server.events("", &[]).await;
+    let (body, channel) = (ping().to_string(), &events.channel);
+    let head = format!("POST /api HTTP/1.1\r\nx-wrpc-channel: {channel}\r\ncontent-length: {}\r\n\r\n", body.len());
+    // The first has the turn until its body comes, and the others wait behind it.
+    let mut posts = Vec::new();
+    for _ in 0..257 {
+        posts.push(server.raw(&head).await);
+    }
+    let answers = posts.iter().map(|post| Box::pin(async { post.0.peek(&mut [0]).await }));
+    let (_, first, _) = soon(futures_util::future::select_all(answers)).await;
+    let refused = posts.remove(first).response().await;
+    assert!(refused.starts_with("HTTP/1.1 429") && refused.contains("too_many_calls"), "{refused}");
+    for post in &mut posts {
+        post.write(&body).await;
+    }
+    for mut post in posts {
+        assert!(post.response().await.starts_with("HTTP/1.1 202"));
+    }
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
@@ -81,4 +81,23 @@ async fn a_client_that_never_reads_gives_its_place_back() {
     soon(stalled.write_all(request.repeat(32).as_bytes())).await.unwrap();
     assert_eq!(knock(&server, [127, 0, 0, 2]).await.0, "503");
     eventually(async || knock(&server, [127, 0, 0, 2]).await.0 == "200").await;
+}
+
+/// These go by real time, in which only the lower end of a wait is certain.
+#[tokio::test]
+async fn no_socket_is_closed_before_its_time() {
+    let server = Server::new(shop::router()).header_timeout(BRIEF).body_timeout(BRIEF * 3).idle_timeout(BRIEF * 5);
+    let server = start(server.ping_interval(BRIEF * 2)).await;
+    let cases = [
+        ("GET /api", BRIEF),
+        ("POST /api HTTP/1.1\r\ncontent-length: 9\r\n\r\n", BRIEF * 3),
+        (REQUEST, BRIEF * 5),
+        (crate::ws::HANDSHAKE, BRIEF * 4),
+    ];
+    let outlasts = async |(sent, least): (&str, Duration)| {
+        let began = Instant::now();
+        server.raw(sent).await.rest().await;
+        assert!(began.elapsed() >= least, "{sent}");
+    };
+    futures_util::future::join_all(cases.map(outlasts)).await;
 }
