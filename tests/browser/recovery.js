@@ -29,7 +29,7 @@ for (const transport of PERSISTENT) {
         onConnect: (early) => early.call("lab/login", { user: `user ${++connections}` }),
       });
       // Its limit refuses the first try to resume it.
-      const users = client.subscribe("lab/rare");
+      const users = client.subscribe("lab/rare", {}, { allowGaps: true });
       const first = (await users.next()).value;
       const inFlight = failure(client.call("lab/hang"));
       /** @type {Promise<any>[]} */
@@ -46,6 +46,24 @@ for (const transport of PERSISTENT) {
     assert.deepEqual(seen, ["user 1", "503 disconnected", "Go away", "user 2", "user 2"]);
   });
 }
+
+it("a subscription without event ids tells of its gap, unless it allows gaps", async (t) => {
+  const { kit } = await stage(t);
+  const seen = await kit.evaluate(async ({ open, failure }) => {
+    const client = await open("ws");
+    // An id that the values do not carry on is no place to resume from.
+    const all = [{}, { lastEventId: "7" }, { allowGaps: true }].map((options) =>
+      client.subscribe("lab/connection", {}, options),
+    );
+    const first = await Promise.all(all.map((values) => values.next()));
+    await failure(client.call("lab/kick"));
+    const ends = await Promise.all(all.slice(0, 2).map((values) => failure(values.next())));
+    const notBegun = client.subscribe("lab/connection");
+    const second = (await all[2].next()).value;
+    return [...ends, second !== first[2].value, second === (await notBegun.next()).value];
+  });
+  assert.deepEqual(seen, ["503 interrupted", "503 interrupted", true, true]);
+});
 
 it("a subscription that has had no value misses nothing", async (t) => {
   const { kit } = await stage(t);
@@ -129,6 +147,18 @@ it("presents a token that a handshake cannot carry once it is connected", async 
   assert.deepEqual(JSON.parse(sent[1]).args, { token: "a/b==" });
 });
 
+it("keeps a bearer token among its headers out of the URL", async (t) => {
+  const { page, kit } = await stage(t);
+  const socket = page.waitForEvent("websocket");
+  const user = await kit.evaluate(async ({ open }) => {
+    const token = await (await open("http", { credentials: "omit" })).call("lab/login", { user: "ada" });
+    const client = await open("ws", { headers: { Authorization: `Bearer ${token}` } });
+    return (await client.call("lab/caller")).user;
+  });
+  assert.equal(user, "ada");
+  assert.doesNotMatch((await socket).url(), /Bearer/);
+});
+
 it("sse: attaches a broken stream again, and keeps its connection", async (t) => {
   const { kit, page, streams } = await behindProxy(t);
   const readOn = await counting(kit, "sse", { reconnect: false });
@@ -139,14 +169,15 @@ it("sse: attaches a broken stream again, and keeps its connection", async (t) =>
   assert.deepEqual(values, upTo(values.length));
 });
 
-it("sse: a call goes on a new channel when the cookie has changed", async (t) => {
+it("sse: a call and a subscription go on a new channel when the cookie has changed", async (t) => {
   const { kit } = await stage(t);
-  const user = await kit.evaluate(async ({ open }) => {
+  const users = await kit.evaluate(async ({ open }) => {
     const client = await open("sse");
     await (await open("http")).call("lab/login", { user: "ada" });
-    return (await client.call("lab/caller")).user;
+    const [caller, first] = await Promise.all([client.call("lab/caller"), client.subscribe("lab/rare").next()]);
+    return [caller.user, first.value];
   });
-  assert.equal(user, "ada");
+  assert.deepEqual(users, ["ada", "ada"]);
 });
 
 it("resumes once the server has let go of the subscription of a lost connection", async (t) => {

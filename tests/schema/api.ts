@@ -135,7 +135,7 @@ export interface Api {
     };
     "items/sum": {
       args: number[];
-      result: number;
+      result: number | bigint;
     };
     /** Says *\/ and goes on. */
     "kinds/awkward": {
@@ -207,6 +207,13 @@ export interface Api {
     "kinds/nothing": {
       args: Record<string, never>;
       result: void;
+    };
+    "kinds/numbers": {
+      args: {
+        id: number | bigint;
+        page: number;
+      };
+      result: [number | bigint, (number | bigint)[], number, number];
     };
     "kinds/options": {
       args: {

@@ -80,6 +80,18 @@ export async function containers() {
   await client.call("kinds/generics", { numbers: { items: ["a"] } });
 }
 
+export async function numbers() {
+  const result = await client.call("kinds/numbers", { id: 1, page: 1 });
+  exactly<[number | bigint, (number | bigint)[], number, number]>()(result);
+  const [id] = result;
+  for (const other of [id, 2n ** 63n]) await client.call("kinds/numbers", { id: other, page: 1 });
+  exactly<boolean>()(id === 7 || id > 100);
+  // @ts-expect-error: it may be a `bigint`
+  exactly<number>()(id + 1);
+  // @ts-expect-error: its range makes it a `number`
+  await client.call("kinds/numbers", { id, page: 1n });
+}
+
 export async function recursion() {
   const tree = await client.call("kinds/tree", { name: "a", children: [{ name: "b", children: [] }] });
   exactly<Tree | null | undefined>()(tree.children[0].next?.next);

@@ -22,3 +22,8 @@ fn the_client_recovers() {
 fn origins_and_cookies() {
     run("origins.js");
 }
+
+#[test]
+fn numbers_and_bounds() {
+    run("edges.js");
+}

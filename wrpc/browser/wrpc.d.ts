@@ -1,4 +1,5 @@
 // The types of wrpc's browser client. All times are in milliseconds.
+// An integer that a `number` cannot hold exactly arrives as a `bigint`, and any integer can be sent as one.
 
 /** The shape of a server's API, as `#[unit(schema)]` generates it. Without one, any name and any value is accepted. */
 export interface AnyApi {
@@ -24,7 +25,10 @@ export interface Options<Api extends Shape = AnyApi> {
   transports?: readonly Transport[];
   /** A session's token, or one that the server's authenticator knows. */
   token?: string;
-  /** Sent with each request. WebSocket and WebTransport have no headers, and carry these in their URL. */
+  /**
+   * Sent with each request. WebSocket and WebTransport have no headers, and carry these in their URL. A bearer token in
+   * `authorization` is taken as `token`, and so stays out of a WebSocket's URL.
+   */
   headers?: Record<string, string>;
   /** The connection's `meta`. */
   meta?: Record<string, unknown>;
@@ -79,6 +83,11 @@ export interface CallOptions extends RequestOptions {
 export interface SubscribeOptions extends RequestOptions {
   /** Starts after the value with this event id. */
   lastEventId?: string;
+  /**
+   * For a feed of which only the latest value matters. Where values without event ids may have been lost, it starts
+   * afresh instead of throwing `interrupted` or `overflow`.
+   */
+  allowGaps?: boolean;
 }
 
 export type State =
@@ -135,7 +144,10 @@ export class Client<Api extends Shape = AnyApi> {
     ...input: Input<Part<Api["calls"][Method], "args">, [options?: CallOptions]>
   ): Promise<Part<Api["calls"][Method], "result">>;
 
-  /** Opens a subscription now, and again on each new connection, after the last tracked value that came. */
+  /**
+   * Opens a subscription. On a new connection it goes on after the last tracked value that came. One that has no such
+   * place to go on from throws `interrupted`.
+   */
   subscribe<Method extends Name<Api["subscriptions"]>>(
     method: Method,
     ...input: Input<Part<Api["subscriptions"][Method], "args">, [options?: SubscribeOptions]>

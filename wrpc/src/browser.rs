@@ -48,6 +48,7 @@ pub fn routes<S: Clone + Send + Sync + 'static>() -> axum::Router<S> {
 /// Each after those that it imports, which takes one line each. They end up in one scope, so their names must differ.
 const SOURCES: &[&str] = &[
     include_str!("../browser/src/error.js"),
+    include_str!("../browser/src/json.js"),
     include_str!("../browser/src/wait.js"),
     include_str!("../browser/src/settings.js"),
     include_str!("../browser/src/wire.js"),

@@ -198,3 +198,36 @@ async fn the_testing_kit_outlasts_the_routers_clock() {
     assert_eq!(echo(&client, 1).await.unwrap(), 1);
     assert!(!call.is_finished());
 }
+
+#[tokio::test]
+async fn a_message_may_be_as_large_as_the_clients_bound_and_no_larger() {
+    let server = Lab::new().serve().await;
+    let sent = r#"{"type":"call","id":1,"method":"lab/echo","args":{"value":""}}"#.len();
+    let received = r#"{"type":"callback","id":1,"result":""}"#.len();
+    for (builder, lost) in [(ws as fn(&Served) -> Builder, 503), (http, 413)] {
+        let client = builder(&server).max_message_bytes(1000).connect().await.unwrap();
+        let code = async |method, args| soon(client.call::<String>(method, args)).await.err().map(|it| it.code());
+        for (past, refusal) in [(0, None), (1, Some(413))] {
+            assert_eq!(code("lab/echo", json!({ "value": "x".repeat(1000 - sent + past) })).await, refusal);
+        }
+        for (past, refusal) in [(0, None), (1, Some(lost))] {
+            assert_eq!(code("lab/fill", json!({ "bytes": 1000 - received + past })).await, refusal);
+        }
+    }
+}
+
+#[tokio::test]
+async fn over_http_no_call_fails_for_the_size_of_its_batch() {
+    let mut bounds = wrpc::Bounds::default();
+    bounds.message_bytes = 1000;
+    let server = crate::support::serve(&Lab::new().builder().bounds(bounds).build().unwrap()).await;
+    let client = http(&server).max_message_bytes(3000).connect().await.unwrap();
+    let fill = |index| {
+        let padding = "x".repeat(if index == 100 { 1000 } else { 0 });
+        client.call::<String>("lab/fill", json!({ "bytes": 2000, "padding": padding }))
+    };
+    for (index, answer) in soon(join_all((0..200).map(fill))).await.into_iter().enumerate() {
+        let expected = if index == 100 { Err(413) } else { Ok(2000) };
+        assert_eq!(answer.map(|text| text.len()).map_err(|error| error.code()), expected, "call {index}");
+    }
+}

@@ -45,7 +45,10 @@ async fn a_transport_that_hangs_is_passed_over_in_time() {
     let builder = Client::builder().clock(clock.clone()).dial(dial::Http::new(url));
     let connecting = tokio::spawn(builder.dial(dial::WebSocket::new(server.url("ws"))).connect());
     let _held = soon(listener.accept()).await.unwrap();
-    clock.advance(Duration::from_secs(5));
+    clock.advance(Duration::from_millis(4999));
+    settle().await;
+    assert!(!connecting.is_finished());
+    clock.advance(Duration::from_millis(1));
     assert_eq!(transport(&soon(connecting).await.unwrap().unwrap()), "ws");
 }
 

@@ -45,6 +45,11 @@ impl Lab {
     }
 
     #[procedure]
+    fn fill(&self, bytes: usize) -> String {
+        "x".repeat(bytes)
+    }
+
+    #[procedure]
     fn fail(&self) -> Result<()> {
         Err(Error::new(409, "Taken").with_reason("taken"))
     }
@@ -120,6 +125,12 @@ impl Lab {
     #[subscription(max_open = 1)]
     fn single(&self, cx: &Context) -> Result<impl Stream<Item = Result<Tracked<u64>>>> {
         self.feed(cx)
+    }
+
+    /// Gives how often it has been opened, and no event id.
+    #[subscription]
+    fn openings(&self) -> impl Stream<Item = u64> {
+        stream::iter([self.flooded.fetch_add(1, SeqCst) + 1]).chain(stream::pending())
     }
 
     /// Counts from 0 as fast as it can.

@@ -51,6 +51,28 @@ async fn a_subscription_that_has_had_no_value_misses_nothing() {
 }
 
 #[tokio::test]
+async fn a_subscription_without_event_ids_tells_of_its_gap_unless_it_allows_gaps() {
+    let (server, clock) = (Lab::new().serve().await, Clock::manual());
+    let client = ws(&server).clock(clock.clone()).connect().await.unwrap();
+    let open = async |client: &Client| client.subscribe::<u64>("lab/openings", ()).await.unwrap();
+    // An id that the values do not carry on is no place to resume from.
+    let strict = [open(&client).await, open(&client.with_last_event_id("7")).await];
+    let mut latest = open(&client).await.allow_gaps();
+    assert_eq!(next(&mut latest).await.unwrap(), 3);
+    hang_up(&client).await;
+    for (mut values, first) in strict.into_iter().zip(1..) {
+        assert_eq!(next(&mut values).await.unwrap(), first);
+        assert_fails(next(&mut values).await, 503, "interrupted");
+        assert!(values.next().await.is_none());
+    }
+
+    let mut not_begun = open(&client).await;
+    reconnect(&client, &clock).await;
+    assert_eq!(next(&mut not_begun).await.unwrap(), 4);
+    assert_eq!(next(&mut latest).await.unwrap(), 5);
+}
+
+#[tokio::test]
 async fn a_server_that_cannot_resume_says_so() {
     let (lab, clock) = (Lab::new(), Clock::manual());
     let server = lab.serve().await;
@@ -74,7 +96,8 @@ async fn a_call_in_flight_fails_and_an_unsent_one_waits() {
     lab.expect(&["hanging"]).await;
     hang_up(&client).await;
     assert_fails(in_flight.await.unwrap(), 503, "disconnected");
-    assert!(reconnecting(&client, 1).await.1.message().contains("asked to"));
+    let cause = assert_fails::<()>(Err(reconnecting(&client, 1).await.1), 503, "closed");
+    assert_eq!((cause.message(), &cause.details().unwrap()["closeCode"]), ("asked to", &json!(1008)));
     lab.expect(&["cancelled"]).await;
 
     let unsent = spawn_call(&client, "lab/echo", json!({ "value": 1 }));
@@ -241,5 +264,5 @@ async fn without_reconnection_the_client_closes() {
     let mut feed = client.subscribe::<u64>("lab/feed", ()).await.unwrap();
     hang_up(&client).await;
     assert!(closed(&client).await.message().contains("asked to"));
-    assert_fails(next(&mut feed).await, 503, "disconnected");
+    assert_fails(next(&mut feed).await, 503, "closed");
 }

@@ -126,23 +126,49 @@ async fn a_server_is_not_blamed_for_a_pong_that_waits_behind_unread_values() {
 }
 
 #[tokio::test]
-async fn a_stream_whose_backlog_cost_the_connection_does_not_start_afresh() {
-    for has_caught_up in [false, true] {
-        let (client, mut script) = Script::start(Client::builder().max_unread_bytes(1600)).await;
-        let mut values = client.subscribe::<String>("any/thing", ()).await.unwrap();
-        let id = script.write().await[0]["id"].clone();
-        script.send(json!({ "type": "data", "id": id, "data": "x".repeat(200) }));
-        settle().await;
-        next(&mut values).await.unwrap();
-        if has_caught_up {
-            script.pass(30).await;
-            script.send(json!({ "type": "pong" }));
-            script.pass(10).await;
+async fn a_subscription_that_a_draining_server_refused_has_missed_nothing() {
+    let (client, mut script) = Script::start(Client::builder()).await;
+    let mut values = client.subscribe::<String>("any/thing", ()).await.unwrap();
+    let error = json!({ "code": 503, "message": "", "details": { "reason": "draining" } });
+    let id = script.write().await[0]["id"].clone();
+    script.send(json!({ "type": "end", "id": id, "error": error }));
+    drop(script);
+    reconnecting(&client, 1).await;
+    assert!(futures_util::FutureExt::now_or_never(values.next()).is_none());
+}
+
+#[tokio::test]
+async fn an_earlier_complaint_is_not_taken_for_the_cause_of_a_loss() {
+    let (client, script) = Script::start(Client::builder()).await;
+    script.send(json!({ "type": "callback", "id": "", "error": { "code": 400, "message": "Long ago" } }));
+    script.send(json!({ "type": "pong" }));
+    drop(script);
+    assert_eq!(reconnecting(&client, 1).await.1.reason(), Some("disconnected"));
+}
+
+#[tokio::test]
+async fn of_the_asks_of_one_name_256_are_answered_at_once() {
+    let (client, mut script) = Script::start(Client::builder()).await;
+    client.answer(Lab::CONFIRM, |_| std::future::pending());
+    for id in 1..=257 {
+        script.send(json!({ "type": "event", "id": id.to_string(), "name": "lab/confirm", "data": "" }));
+    }
+    let [refused] = &script.write().await[..] else { panic!("more than one is refused") };
+    assert_eq!((&refused["id"], &refused["error"]["code"]), (&json!("257"), &json!(503)));
+}
+
+#[tokio::test]
+async fn a_thousand_calls_are_in_flight_and_one_counts_for_each_8_kib() {
+    let around = r#"{"type":"call","id":100,"method":"a/b","args":""}"#.len();
+    for (bytes, in_flight) in [(100, 1000), ((8 << 10) - 1, 1000), ((8 << 10) + 3, 500)] {
+        let (client, mut script) = Script::start(Client::builder()).await;
+        let _calls = [(); 1001].map(|()| spawn_call(&client, "a/b", json!("x".repeat(bytes - around))));
+        let mut sent = 0;
+        while sent < in_flight {
+            sent += script.write().await.len();
         }
-        drop(script);
-        reconnecting(&client, 1).await;
-        let ending = futures_util::FutureExt::now_or_never(values.next()).flatten();
-        assert_eq!(ending.map(|ending| ending.unwrap_err().code()), (!has_caught_up).then_some(507));
+        settle().await;
+        assert_eq!((sent, script.writes.len()), (in_flight, 0), "{bytes} bytes");
     }
 }
 

@@ -98,3 +98,17 @@ async fn a_refused_subscription_can_be_waited_out() {
     lab.log.push(7);
     assert_eq!(value.await.unwrap().unwrap(), 7);
 }
+
+#[tokio::test]
+async fn an_unread_subscription_that_allows_gaps_starts_afresh() {
+    let server = Lab::new().serve().await;
+    let client = ws(&server).max_unread_bytes(1000).connect().await.unwrap();
+    // A listener keeps the client reading.
+    let _said = client.events(Lab::SAID);
+    let mut values = client.subscribe::<u64>("lab/flood", json!({ "below": 20 })).await.unwrap().allow_gaps();
+    for round in 0..2 {
+        echo(&client, round).await.unwrap();
+    }
+    assert_eq!(next(&mut values).await.unwrap(), 0);
+    while next(&mut values).await.unwrap() != 0 {}
+}

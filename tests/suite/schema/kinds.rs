@@ -206,6 +206,11 @@ impl Kinds {
     }
 
     #[procedure]
+    fn numbers(&self, id: u64, #[garde(range(max = 100))] page: u64) -> (u64, Vec<i128>, u32, f64) {
+        (id, vec![page.into()], 0, 0.0)
+    }
+
+    #[procedure]
     async fn nothing(&self) -> Outcome<()> {
         Ok(())
     }

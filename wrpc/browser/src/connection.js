@@ -148,12 +148,13 @@ export class Connection {
       // The server's last words say more than a broken wire does.
       const error = unreachable(cause);
       over.abort((error.reason === "unreachable" && complaint) || error);
+      inbox.feeds.forEach((feed) => feed.lose(over.signal.reason, unsent));
       outbox.detach(over.signal.reason, unsent);
     };
     /** @type {Line["receive"]} */
-    const receive = (message) => {
+    const receive = (message, answers = 1) => {
       if (over.signal.aborted) return;
-      if (message.length > settings.maxMessageBytes) return lose(tooLarge(settings.maxMessageBytes));
+      if (message.length > settings.maxMessageBytes * answers) return lose(tooLarge(settings.maxMessageBytes));
       this.#heard = true;
       try {
         complaint = inbox.receive(message, over.signal);
@@ -164,7 +165,9 @@ export class Connection {
     };
     /** @type {Line["fail"]} */
     const fail = (packets, error) => packets.forEach((packet) => outbox.answer(packet.id, error));
-    return { settings, signal: over.signal, connect: this.#owner.connect, receive, fail, lose };
+    /** @type {Line["split"]} */
+    const split = (packets) => void (over.signal.aborted || outbox.split(packets));
+    return { settings, signal: over.signal, connect: this.#owner.connect, receive, fail, split, lose };
   }
 
   /** Serves until the connection ends. @param {Dialed} dialed @returns {Promise<Failure>} */

@@ -20,7 +20,8 @@ export class WrpcError extends Error {
   /** @returns {RateLimited | undefined} */
   get rateLimited() {
     const { retryAfterMs, limit, policy } = this.details ?? {};
-    return typeof retryAfterMs === "number" ? { retryAfterMs, limit, policy, banned: this.code === 403 } : undefined;
+    if (typeof retryAfterMs !== "number" && typeof retryAfterMs !== "bigint") return undefined;
+    return { retryAfterMs: Number(retryAfterMs), limit, policy, banned: this.code === 403 };
   }
 }
 
@@ -36,6 +37,10 @@ export function decodeError(error) {
 
 /** @param {unknown} [cause] */
 export const disconnected = (cause) => failure(503, "disconnected", "The connection is closed", cause);
+
+/** @param {unknown} cause */
+export const interrupted = (cause) =>
+  failure(503, "interrupted", "Values may have been lost with the connection; `allowGaps` goes on regardless", cause);
 
 export const timedOut = () => failure(408, "timeout", "The call timed out");
 

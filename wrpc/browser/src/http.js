@@ -1,6 +1,7 @@
 // Calls as requests that stand alone.
 
 import { decodeError, disconnected, failure, misconfigured, tooLarge, unreachable } from "./error.js";
+import { inexactIn, parseJson, writeJson } from "./json.js";
 import { onAbort } from "./wait.js";
 import { chunksOf } from "./wire.js";
 
@@ -28,7 +29,7 @@ export async function request(settings, { path, headers: own, ...init }) {
   } catch {
     throw misconfigured("a header or the token holds what no header can");
   }
-  if (meta) headers.set("x-wrpc-meta", encodeURIComponent(JSON.stringify(meta)));
+  if (meta) headers.set("x-wrpc-meta", encodeURIComponent(writeJson(meta)));
   if (init.body) headers.set("content-type", "application/json");
   // A redirect would hand the headers to another site.
   return fetch(url, { method: "POST", cache: "no-store", redirect: "error", credentials, headers, ...init });
@@ -48,8 +49,8 @@ async function textOf(response, most) {
 /** The error in an answer, which may be a proxy's. @param {Response} response @param {Settings} settings */
 export async function refusalIn(response, settings) {
   if (response.headers.has("wrpc-version") && !response.ok) {
-    const body = JSON.parse(await textOf(response, settings.maxMessageBytes));
-    return decodeError(body.error ?? body);
+    const body = parseJson(await textOf(response, settings.maxMessageBytes));
+    return inexactIn(body) ?? decodeError(body.error ?? body);
   }
   await response.body?.cancel();
   const code = response.status >= 400 ? response.status : 502;
@@ -59,14 +60,15 @@ export async function refusalIn(response, settings) {
   return error;
 }
 
-/**
- * Sends a packet or a batch. What comes back holds the answers.
- * @param {Settings} settings @param {string} body @param {AbortSignal} signal
- */
+/** Sends a packet, and gives its answer. @param {Settings} settings @param {string} body @param {AbortSignal} signal */
 export async function exchange(settings, body, signal) {
-  const response = await request(settings, { body, signal });
+  return answersIn(await request(settings, { body, signal }), settings, 1);
+}
+
+/** Each may be as large as a message. @param {Response} response @param {Settings} settings @param {number} count */
+async function answersIn(response, settings, count) {
   if (!response.ok || !response.headers.has("wrpc-version")) throw await refusalIn(response, settings);
-  return textOf(response, settings.maxMessageBytes);
+  return textOf(response, settings.maxMessageBytes * count);
 }
 
 /** @type {Dial} */
@@ -82,7 +84,9 @@ export async function dialHttp(line) {
     for (const call of calls) call.abandon = () => void (--waiting || abandoned.abort());
     underWay++;
     try {
-      line.receive(await exchange(line.settings, message, abandoned.signal));
+      const response = await request(line.settings, { body: message, signal: abandoned.signal });
+      if (response.status === 413 && calls.length > 1) line.split(calls);
+      else line.receive(await answersIn(response, line.settings, calls.length), calls.length);
     } catch (cause) {
       if (abandoned.signal.aborted) return;
       const error = unreachable(cause);

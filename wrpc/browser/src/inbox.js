@@ -1,8 +1,9 @@
 // Hands the server's packets to whatever waits for them.
 
-import { WrpcError, decodeError, failure } from "./error.js";
+import { WrpcError, failure } from "./error.js";
+import { errorIn, parseJson, writeJson } from "./json.js";
 
-/** @import { Outbox } from "./outbox.js" */
+/** @import { Outbox, Outgoing } from "./outbox.js" */
 
 /**
  * A subscription that is open, or is to be opened on the next connection.
@@ -11,6 +12,8 @@ import { WrpcError, decodeError, failure } from "./error.js";
  * @property {(data: unknown, eventId: string | undefined, size: number) => void} value
  * @property {(eventId: string) => void} position Says where its values begin.
  * @property {(error: WrpcError | undefined) => void} end
+ * @property {(error: WrpcError) => void} fail Says that a value cannot be read.
+ * @property {(cause: WrpcError, unsent: Outgoing[]) => void} lose Says that the connection has ended.
  */
 
 /** How many asks are being answered at once. More get a 503. */
@@ -60,36 +63,42 @@ export class Inbox {
    * @param {string} message @param {AbortSignal} signal Aborted when that connection is over.
    */
   receive(message, signal) {
-    const packets = [JSON.parse(message)].flat();
+    const packets = [parseJson(message)].flat();
     let complaint;
     for (const packet of packets) {
       const { type, id } = packet;
-      const error = packet.error ? decodeError(packet.error) : undefined;
+      const error = errorIn(packet);
       if (type === "callback" && id === "") complaint = error;
       else if (type === "callback") this.#outbox.answer(id, error, packet.result);
+      else if (type === "data" && error) this.feeds.get(id)?.fail(error);
       else if (type === "data") this.feeds.get(id)?.value(packet.data, packet.eventId, message.length / packets.length);
       else if (type === "position") this.feeds.get(id)?.position(packet.eventId);
       else if (type === "end") this.feeds.get(id)?.end(error);
-      else if (type === "event" && id !== undefined) void this.#answer(packet, signal);
+      else if (type === "event" && id !== undefined) void this.#answer(packet, error, signal);
+      else if (type === "event" && error && this.listeners.has(packet.name)) reportError(error);
       else if (type === "event") this.listeners.get(packet.name)?.tell(packet.data);
       else if (type === "ping") this.#outbox.pushChore('{"type":"pong"}');
     }
     return complaint;
   }
 
-  /** @param {{ id: string, name: string, data: unknown }} ask @param {AbortSignal} signal */
-  async #answer({ id, name, data }, signal) {
+  /**
+   * @param {{ id: string, name: string, data: unknown }} ask
+   * @param {WrpcError | undefined} unreadable @param {AbortSignal} signal
+   */
+  async #answer({ id, name, data }, unreadable, signal) {
     const respond = this.responders.get(name);
     let text;
     try {
       if (++this.#asks > MAX_ASKS) throw failure(503, "overloaded", "The client has too many asks to answer");
       if (!respond) throw failure(501, "not_implemented", "The client does not answer this");
+      if (unreadable) throw unreadable;
       text = this.#outbox.encode({ type: "callback", id, result: await respond(data) });
     } catch (error) {
       if (!(error instanceof WrpcError)) reportError(error);
       const { code, message, details } =
         error instanceof WrpcError ? error : new WrpcError(500, "The responder failed");
-      text = JSON.stringify({ type: "callback", id, error: { code, message, details } });
+      text = writeJson({ type: "callback", id, error: { code, message, details } });
     } finally {
       this.#asks--;
     }

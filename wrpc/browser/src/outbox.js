@@ -1,6 +1,7 @@
 // The packets that wait to be sent, and the calls that wait for their answers.
 
 import { disconnected, needsConnection, tooLarge } from "./error.js";
+import { writeJson } from "./json.js";
 import { encoder } from "./wire.js";
 
 /**
@@ -37,6 +38,8 @@ export class Outbox {
   #queuedPlaces = 0;
   #flyingPlaces = 0;
   #lastId = 0;
+  /** In characters, which are three bytes at most. */
+  #batchLength;
   #settings;
   /** @type {{ wire: Wire, lose: (cause: unknown) => void, writing?: Promise<void> } | undefined} */
   #outlet;
@@ -46,6 +49,7 @@ export class Outbox {
   /** @param {Settings} settings */
   constructor(settings) {
     this.#settings = settings;
+    this.#batchLength = Math.min(BATCH_BYTES, settings.maxMessageBytes) / 3;
   }
 
   get isFull() {
@@ -62,7 +66,7 @@ export class Outbox {
 
   /** Refuses a packet over which the server would close the connection. @param {object} packet */
   encode(packet) {
-    const [text, most] = [JSON.stringify(packet), this.#settings.maxMessageBytes];
+    const [text, most] = [writeJson(packet), this.#settings.maxMessageBytes];
     if (text.length * 3 > most && encoder.encode(text).length > most) throw tooLarge(most);
     return text;
   }
@@ -120,15 +124,21 @@ export class Outbox {
     this.#write();
   }
 
+  /** Sends a batch that the server did not read again, and from now on in halves. @param {Outgoing[]} packets */
+  split(packets) {
+    this.#batchLength = Math.min(this.#batchLength, packets.reduce((sum, { text }) => sum + text.length, 0) / 2);
+    this.#early = new Set([...this.#takeBack(packets, (packet) => packet.kind !== "call"), ...this.#early]);
+    this.#write();
+  }
+
   /**
    * Fails the calls that were sent on a wire that has ended. The others wait for the next.
    * @param {WrpcError} cause @param {Outgoing[]} unsent
    */
   detach(cause, unsent) {
-    const again = unsent.filter((packet) => packet.kind === "event" || this.#land(packet.id));
+    const again = this.#takeBack(unsent, (packet) => packet.kind === "event");
     const wasOpen = this.isOpen;
     [this.#outlet, this.isOpen] = [undefined, false];
-    for (const packet of again) this.#queuedPlaces += this.#places(packet);
     // Before the outbox opened, they can only have been those of `onConnect`, which runs again.
     if (wasOpen) this.#ordinary = new Set([...again, ...this.#ordinary]);
     else for (const packet of again) this.#early.add(packet);
@@ -148,6 +158,16 @@ export class Outbox {
     for (const id of this.#calls.keys()) this.answer(id, error);
     await this.#outlet?.writing;
     await this.#outlet?.wire.finish?.();
+  }
+
+  /**
+   * Of packets that did not run, the calls that still wait and the others that are kept. They count as queued again.
+   * @param {Outgoing[]} packets @param {(packet: Outgoing) => boolean} isKept
+   */
+  #takeBack(packets, isKept) {
+    const again = packets.filter((packet) => isKept(packet) || this.#land(packet.id));
+    for (const packet of again) this.#queuedPlaces += this.#places(packet);
+    return again;
   }
 
   /** @param {WrpcError} error @param {(packet: Outgoing) => boolean} isDropped */
@@ -189,8 +209,7 @@ export class Outbox {
   #take(wire) {
     const isEarly = this.#early.size > 0 || !this.isOpen;
     const most = (wire.takesBatches?.() ?? true) ? BATCH_PACKETS : 1;
-    // A character is three bytes at most.
-    let room = Math.min(BATCH_BYTES, this.#settings.maxMessageBytes) / 3 - 1;
+    let room = this.#batchLength - 1;
     const packets = [];
     for (const packet of isEarly ? this.#early : this.#ordinary) {
       const flying = this.#flyingPlaces + (packet.kind === "call" ? this.#places(packet) : 0);

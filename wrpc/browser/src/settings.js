@@ -50,5 +50,13 @@ export function settingsOf(base, options, known) {
   const url = URL.canParse(text, page) ? new URL(text, page) : undefined;
   if (!url || !/^https?:$/.test(url.protocol)) throw misconfigured(`"${base}" is not an http or ws URL`);
   url.hash = "";
+  // A WebSocket carries headers in its URL, which proxies log.
+  for (const [name, value] of Object.entries(options.headers ?? {})) {
+    const token = /^authorization$/i.test(name) && /^\s*bearer\s+(\S+)/i.exec(value)?.[1];
+    if (!token) continue;
+    settings.token ??= token;
+    settings.headers = { ...settings.headers };
+    delete settings.headers[name];
+  }
   return { ...settings, url };
 }

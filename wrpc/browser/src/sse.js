@@ -81,6 +81,7 @@ export async function dialSse(line) {
       const response = await request(settings, { body, headers, signal });
       if (response.status === 202) return;
       const error = await refusalIn(response, settings);
+      if (response.status === 413 && packets.length > 1) return line.split(packets);
       // The channel is gone, or another tab has changed the cookie. Nothing ran, so the next channel can carry it.
       if (error.reason === "unknown_channel" || error.reason === "foreign_channel") return line.lose(error, packets);
       // Calls fail alone, so that those in flight are still answered. The loss of anything else would be silent.

@@ -1,6 +1,6 @@
 // Subscriptions, as async iterators.
 
-import { failure, refusalWait } from "./error.js";
+import { failure, interrupted, refusalWait } from "./error.js";
 import { after, backoff, onAbort } from "./wait.js";
 
 /**
@@ -22,10 +22,12 @@ export class Subscription {
   #connection;
   #request;
   #patience;
+  #allowsGaps;
   /** Its id on the wire. Each opening takes a new one, so that no packet of an earlier one is taken for its own. */
   #id = 0;
-  /** @type {Outgoing | undefined} */
+  /** What asked for it last, unless that is known not to have run. @type {Outgoing | undefined} */
   #opening;
+  /** Where it can go on with no gap. */
   #lastReceived;
   #lastRead;
   /** Whether it has run before, so that a refusal now would be an interruption. */
@@ -46,10 +48,11 @@ export class Subscription {
   #stopListening = () => {};
 
   /** @param {Connection} connection @param {string} method @param {unknown} args @param {SubscribeOptions} options */
-  constructor(connection, method, args, { signal, meta, lastEventId, waitOutRefusals }) {
+  constructor(connection, method, args, { signal, meta, lastEventId, waitOutRefusals, allowGaps }) {
     this.#connection = connection;
-    // A copy, since the caller may change its arguments before the next connection.
-    this.#request = JSON.parse(connection.outbox.encode({ type: "subscribe", method, args, meta }));
+    // As text, since the caller may change its arguments before the next connection.
+    this.#request = connection.outbox.encode({ type: "subscribe", method, args, meta });
+    this.#allowsGaps = allowGaps;
     this.#patience = waitOutRefusals ?? connection.settings.waitOutRefusals;
     this.#lastReceived = this.#lastRead = lastEventId;
     this.#open();
@@ -133,13 +136,22 @@ export class Subscription {
         this.#lastRead ??= eventId;
       },
       end: (error) => this.#end(error),
+      fail: (error) => {
+        this.#unsubscribe();
+        this.#finish({ error });
+      },
+      lose: (cause, unsent) => {
+        if (!this.#opening) return;
+        if (outbox.withdraw(this.#opening) || unsent.includes(this.#opening)) this.#opening = undefined;
+        else if (this.#lastReceived === undefined && !this.#allowsGaps) this.#finish({ error: interrupted(cause) });
+      },
     });
     if (outbox.isOpen) this.#send();
   }
 
   #send() {
     const start = this.#lastReceived === undefined ? { position: true } : { lastEventId: this.#lastReceived };
-    const text = JSON.stringify({ ...this.#request, id: this.#id, ...start });
+    const text = `${this.#request.slice(0, -1)},${JSON.stringify({ id: this.#id, ...start }).slice(1)}`;
     this.#connection.outbox.push((this.#opening = { kind: "chore", text }));
   }
 
@@ -154,7 +166,7 @@ export class Subscription {
   #value(unread) {
     const wasFull = this.#unreadBytes > this.#connection.settings.maxUnreadBytes;
     [this.#hasValues, this.#isResuming] = [true, wasFull];
-    this.#lastReceived = unread.eventId ?? this.#lastReceived;
+    this.#lastReceived = unread.eventId;
     this.#unreadBytes += unread.size;
     if (this.#oldest && this.#newest) this.#newest.next = unread;
     else this.#oldest = unread;
@@ -163,7 +175,7 @@ export class Subscription {
     if (!wasFull) return;
     // The protocol cannot slow one subscription, so this one gives way.
     this.#unsubscribe();
-    if (unread.eventId !== undefined) this.#isSuspended = true;
+    if (unread.eventId !== undefined || this.#allowsGaps) this.#isSuspended = true;
     else this.#finish({ error: failure(507, "overflow", "Values were lost, because they were not read in time") });
   }
 
@@ -172,7 +184,7 @@ export class Subscription {
     const { settings, inbox, stopped } = this.#connection;
     if (!error || stopped.aborted) return this.#finish({ error });
     // The connection is about to end, and the next one will open it.
-    if (error.reason === "draining" && settings.reconnect) return;
+    if (error.reason === "draining" && settings.reconnect) return void (this.#opening = undefined);
     let wait = refusalWait(error);
     if (this.#isResuming && PASSING_REFUSALS.includes(error.reason ?? "")) wait = backoff(settings, 1);
     if (!this.#isResuming && (this.#hasValues || (this.#patience -= wait) < 0)) wait = Infinity;

@@ -1,5 +1,7 @@
 // What a transport is given and what it gives: it holds framing and nothing else.
 
+import { writeJson } from "./json.js";
+
 /**
  * @import { Options } from "../wrpc.js"
  * @import { WrpcError } from "./error.js"
@@ -12,8 +14,9 @@
  * @typedef {object} Line
  * @property {Settings} settings
  * @property {AbortSignal} signal Aborted when the connection is over, and its transport is to free all that it holds.
- * @property {(message: string) => void} receive Takes a packet or a batch.
+ * @property {(message: string, answers?: number) => void} receive Takes a packet or a batch, as large as so many may be.
  * @property {(packets: Outgoing[], error: WrpcError) => void} fail Fails the calls among these that have no answer yet.
+ * @property {(packets: Outgoing[]) => void} split Has a batch that was too large for the server sent in smaller ones.
  * @property {(cause: unknown, unsent?: Outgoing[]) => void} lose Ends the connection. `unsent` did not run.
  * @property {(options: Options) => Promise<import("../wrpc.js").Client>} connect Opens another client of this server.
  */
@@ -39,7 +42,7 @@ export const encoder = new TextEncoder();
 export function declaring(base, { headers, meta }) {
   const url = new URL(base);
   if (headers) url.searchParams.set("wrpc_h", JSON.stringify(headers));
-  if (meta) url.searchParams.set("wrpc_meta", JSON.stringify(meta));
+  if (meta) url.searchParams.set("wrpc_meta", writeJson(meta));
   return url;
 }
 

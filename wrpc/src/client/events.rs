@@ -15,7 +15,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{
     Client,
     calls::decode,
-    inbox::{Item, Reader, Source, overflow},
+    inbox::{Item, Reader, Source},
     table::Purpose,
 };
 use crate::{Error, Event, Result, protocol::encode};
@@ -92,7 +92,7 @@ impl<T: DeserializeOwned> Stream for Events<T> {
         self.reader.client.shared.start();
         self.reader.poll(task).map(|item| match item {
             Item::Value { text, .. } => Some(decode(&text, &self.name)),
-            Item::Overflow => Some(Err(overflow())),
+            Item::Gap(error) => Some(Err(error)),
             _ => None,
         })
     }

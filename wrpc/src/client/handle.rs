@@ -27,7 +27,8 @@ use crate::{Error, Result, protocol::encode::Extras};
 /// | 500 | `misconfigured` | A setting, such as the URL, cannot work. |
 /// | 502 | `unexpected_value` | What came is not of the type that was asked for. |
 /// | 503 | `disconnected` | The connection ended. A call that was in flight may have run, and is not sent again. |
-/// | any | `closed` | The server ended an SSE, WebTransport or WebRTC connection. Its code and message say why. |
+/// | any | `closed` | The server ended the connection. The message says why, and so does `closeCode` in the details. |
+/// | 503 | `interrupted` | A subscription that cannot resume lost its connection, and perhaps values. |
 /// | 503 | `unreachable` | No transport reached the server. |
 /// | 507 | `overflow` | A stream was not read, and values were lost. |
 #[derive(Clone)]

@@ -27,8 +27,8 @@ pub(super) enum Item {
     },
     /// The subscription's values are those after this event id.
     Position(Arc<str>),
-    /// Events were dropped here.
-    Overflow,
+    /// Values may be missing here. Events go on after it, and a subscription has ended.
+    Gap(Error),
     /// The subscription was closed for being too far behind, and can go on from the value before this.
     Suspended,
     /// The server ended the subscription, or the client closed.
@@ -40,6 +40,7 @@ pub(super) enum Item {
 pub(super) enum Source {
     Subscription {
         request: Arc<Subscribe>,
+        /// Where it can go on with no gap.
         last_event_id: Option<Arc<str>>,
         /// Whether it has been sent on any connection. Until then a refusal is its first answer.
         asked: bool,
@@ -54,8 +55,6 @@ struct Inbox {
     source: Source,
     items: VecDeque<Item>,
     bytes: usize,
-    /// Whether reading has paused for it since the server was last known to be there.
-    has_lagged: bool,
     reader: Option<Waker>,
 }
 
@@ -69,8 +68,13 @@ pub(super) struct Inboxes {
     bound: usize,
 }
 
-pub(super) fn overflow() -> Error {
+fn overflow() -> Error {
     Error::new(507, "Values were lost, because the stream was not read in time").with_reason("overflow")
+}
+
+fn interrupted() -> Error {
+    Error::new(503, "Values may have been lost with the connection; `allow_gaps` goes on regardless")
+        .with_reason("interrupted")
 }
 
 impl Item {
@@ -107,13 +111,11 @@ impl Inboxes {
         let Source::Subscription { last_event_id, resuming, .. } = &mut inbox.source else { return false };
         *resuming = false;
         let resumable = event_id.is_some();
-        if resumable {
-            last_event_id.clone_from(&event_id);
-        }
+        last_event_id.clone_from(&event_id);
         let was_full = inbox.bytes > self.bound;
         inbox.push(Item::Value { text, event_id }, &mut self.backlog);
         if was_full {
-            inbox.end(if resumable { Item::Suspended } else { Item::End(Some(overflow())) });
+            inbox.end(if resumable { Item::Suspended } else { Item::Gap(overflow()) });
         }
         was_full
     }
@@ -141,8 +143,8 @@ impl Inboxes {
             let Some(inbox) = self.all.get_mut(id) else { continue };
             if inbox.bytes <= self.bound {
                 inbox.push(Item::Value { text: text.to_owned(), event_id: None }, &mut self.backlog);
-            } else if !matches!(inbox.items.back(), Some(Item::Overflow)) {
-                inbox.push(Item::Overflow, &mut self.backlog);
+            } else if !matches!(inbox.items.back(), Some(Item::Gap(_))) {
+                inbox.push(Item::Gap(overflow()), &mut self.backlog);
             }
         }
     }
@@ -159,21 +161,18 @@ impl Inboxes {
         self.all.iter_mut().filter_map(resume).collect()
     }
 
-    pub(super) fn note_lag(&mut self) {
-        self.all.values_mut().for_each(|inbox| inbox.has_lagged |= inbox.bytes > 0);
+    /// Notes that the server has not begun a subscription, which therefore misses nothing with this connection.
+    pub(super) fn unasked(&mut self, id: u64) {
+        if let Some(Inbox { source: Source::Subscription { asked, .. }, .. }) = self.all.get_mut(&id) {
+            *asked = false;
+        }
     }
 
-    pub(super) fn forget_lag(&mut self) {
-        self.all.values_mut().for_each(|inbox| inbox.has_lagged = false);
-    }
-
-    /// A server hangs up on a client that pauses for long. A stream that caused that and cannot resume must not start
-    /// afresh as if nothing had happened.
-    pub(super) fn end_laggards(&mut self) {
+    /// Ends the subscriptions that a lost connection leaves with no place to go on from.
+    pub(super) fn interrupt(&mut self, cause: &Error) {
         for inbox in self.all.values_mut() {
-            let cannot_resume = matches!(inbox.source, Source::Subscription { last_event_id: None, .. });
-            if std::mem::take(&mut inbox.has_lagged) && cannot_resume {
-                inbox.end(Item::End(Some(overflow())));
+            if matches!(inbox.source, Source::Subscription { asked: true, last_event_id: None, .. }) {
+                inbox.end(Item::Gap(interrupted().with_cause(cause.clone())));
             }
         }
     }
@@ -219,7 +218,7 @@ impl Reader {
         if let Source::Event(name) = &source {
             inboxes.listeners.entry(name.clone()).or_default().push(id);
         }
-        inboxes.all.insert(id, Inbox { source, items: VecDeque::new(), bytes: 0, has_lagged: false, reader: None });
+        inboxes.all.insert(id, Inbox { source, items: VecDeque::new(), bytes: 0, reader: None });
         Self { client: client.clone(), id }
     }
 

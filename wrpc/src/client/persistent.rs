@@ -69,9 +69,7 @@ async fn heartbeat(shared: &Shared, signs: &Signs) -> Error {
         if signs.paused.load(Relaxed) {
             // The pong may be among what is unread, and so may the server's own pings: these stand in for the pongs.
             next = Duration::ZERO;
-        } else if signs.heard.load(Relaxed) {
-            shared.table.lock().inboxes.forget_lag();
-        } else {
+        } else if !signs.heard.load(Relaxed) {
             return unreachable("no answer to a ping");
         }
     }
@@ -93,9 +91,6 @@ impl Pump<'_> {
             let mut table = self.shared.table.lock();
             table.park(task.waker());
             table.paused = table.may_pause();
-            if table.paused {
-                table.inboxes.note_lag();
-            }
             (table.sendable(), table.paused, table.inboxes.comfortable())
         };
         if sendable > 0 && sendable < std::mem::take(&mut self.received.answers) {

@@ -13,7 +13,7 @@ use crate::{
 pub(super) struct Received {
     /// How many calls were answered.
     pub(super) answers: usize,
-    /// The server's last error about no call in particular, such as a 413.
+    /// The error in the latest message that is about no call in particular, such as a 413.
     pub(super) complaint: Option<Error>,
 }
 
@@ -21,6 +21,7 @@ impl Received {
     /// Takes in a packet or a batch. It fails if the server does not speak the protocol.
     #[inline]
     pub(super) fn message(&mut self, shared: &Arc<Shared>, message: &[u8]) -> Result<()> {
+        self.complaint = None;
         let taken = Message::parse(message).and_then(|message| match message {
             Message::Single(packet) => self.packet(shared, &packet),
             Message::Batch(packets) => {
@@ -56,7 +57,9 @@ impl Received {
             }
             (PacketType::End, Some(id)) => match error(packet) {
                 // The connection is about to end, and the next one will open the subscription.
-                Some(error) if error.reason() == Some("draining") && shared.settings.reconnects => {}
+                Some(error) if error.reason() == Some("draining") && shared.settings.reconnects => {
+                    shared.table.lock().inboxes.unasked(id);
+                }
                 error => shared.table.lock().inboxes.end(id, error),
             },
             (PacketType::Event, _) if packet.has_id() => {

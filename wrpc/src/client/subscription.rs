@@ -16,7 +16,7 @@ use serde::{Serialize, de::DeserializeOwned};
 use super::{
     Client,
     calls::decode,
-    inbox::{Item, Reader, Source, overflow},
+    inbox::{Item, Reader, Source},
     limited::Patience,
     table::{Lane, Purpose},
 };
@@ -26,7 +26,8 @@ use crate::{Error, Result, protocol::encode::Subscribe};
 ///
 /// The error that ends it, such as a refusal, is its last item. A value that is no `T` is an error in its place.
 ///
-/// On a new connection it is opened again, with the id of the last [`Tracked`](crate::Tracked) value that came.
+/// On a new connection it goes on after the last [`Tracked`](crate::Tracked) value that came. One that has no such place
+/// to go on from ends with the error `interrupted`, unless it [allows gaps](Self::allow_gaps).
 ///
 /// If it is not read, it holds up nothing else. Past [its bound](super::Builder::max_unread_bytes) a subscription of
 /// tracked values is closed, and resumed once the backlog is read; any other ends with the error `overflow`.
@@ -40,6 +41,7 @@ pub struct Subscription<T> {
     pause: Option<Pin<Box<dyn Future<Output = ()> + Send + Sync>>>,
     /// Whether the server has accepted it before, so that a refusal now would be an interruption.
     established: bool,
+    allows_gaps: bool,
     item: PhantomData<fn() -> T>,
 }
 
@@ -61,6 +63,7 @@ impl Client {
             patience,
             pause: None,
             established: false,
+            allows_gaps: false,
             item: PhantomData,
         })
     }
@@ -84,6 +87,22 @@ impl Client {
 }
 
 impl<T: DeserializeOwned> Subscription<T> {
+    /// For a feed of which only the latest value matters. Where values without event ids may have been lost, it starts
+    /// afresh instead of ending with `interrupted` or `overflow`.
+    ///
+    /// ```
+    /// # async fn follow(client: wrpc::Client) -> wrpc::Result<()> {
+    /// let mut prices = client.subscribe::<f64>("market/price", ()).await?.allow_gaps();
+    /// while let Some(price) = prices.next().await {
+    ///     println!("{}", price?);
+    /// }
+    /// # Ok(()) }
+    /// ```
+    pub fn allow_gaps(mut self) -> Self {
+        self.allows_gaps = true;
+        self
+    }
+
     /// The next value, the error that ended the subscription, or `None` after its end.
     pub async fn next(&mut self) -> Option<Result<T>> {
         poll_fn(|task| Pin::new(&mut *self).poll_next(task)).await
@@ -137,7 +156,11 @@ impl<T: DeserializeOwned> Stream for Subscription<T> {
                     this.wait_to_resume(&error).ok_or(error)
                 }
                 Item::Suspended => Ok(Duration::ZERO),
-                Item::Overflow => Err(overflow()),
+                Item::Gap(_) if this.allows_gaps => {
+                    this.established = true;
+                    Ok(Duration::ZERO)
+                }
+                Item::Gap(error) => Err(error),
             }?;
             let shared = Arc::clone(&this.reader.client.shared);
             let until = shared.settings.clock.now().saturating_add(wait);

@@ -226,7 +226,12 @@ impl Table {
     /// Fails the calls that were sent on a wire that has ended. The others wait for the next.
     pub(super) fn lose_wire(&mut self, cause: &Error) {
         (self.ready, self.paused, self.epoch) = (false, false, self.epoch + 1);
-        self.inboxes.end_laggards();
+        for outgoing in &self.queues[Lane::Ordinary as usize] {
+            if let Purpose::Subscribe(id) = outgoing.purpose {
+                self.inboxes.unasked(id);
+            }
+        }
+        self.inboxes.interrupt(cause);
         let [early, ordinary] = &mut self.queues;
         early.clear();
         ordinary.retain(|outgoing| {

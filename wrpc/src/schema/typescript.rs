@@ -10,6 +10,8 @@ use crate::descriptor::Kind;
 
 /// An array of a fixed length up to this is a tuple.
 const LONGEST_TUPLE: u64 = 16;
+/// JavaScript's `Number.MAX_SAFE_INTEGER`. The browser client gives an integer beyond it as a `bigint`.
+const SAFE_INTEGER: f64 = 9_007_199_254_740_991.0;
 
 pub(super) fn module(catalog: &Catalog) -> String {
     let writer = Writer(catalog);
@@ -88,9 +90,9 @@ impl Writer<'_> {
         if *schema == false || schema.get("not").is_some_and(json::is_any) {
             return Type::simple("never");
         } else if let Some(value) = schema.get("const") {
-            return Type::simple(value);
+            return Type::literal(value);
         } else if let Some(values) = schema["enum"].as_array() {
-            return Type::union(values.iter().map(Type::simple));
+            return Type::union(values.iter().map(Type::literal));
         }
         let in_object = in_object || schema["type"] == "object";
         let part = |schema| self.write_part(schema, in_object);
@@ -108,6 +110,11 @@ impl Writer<'_> {
     }
 
     fn of_type(self, name: &str, schema: &Value) -> Type {
+        let is_float = matches!(schema["format"].as_str(), Some("float" | "double"));
+        let is_small = is_safe(&schema["minimum"]) && is_safe(&schema["maximum"]);
+        if matches!(name, "integer" | "number") && !is_float && !is_small {
+            return Type::union(["number", "bigint"].map(Type::simple));
+        }
         Type::simple(match name {
             "integer" | "number" => "number".into(),
             "string" | "boolean" | "null" => name.into(),
@@ -169,6 +176,11 @@ impl Type {
         Self { text: text.to_string(), is_compound: false }
     }
 
+    fn literal(value: &Value) -> Self {
+        let is_big = (value.is_i64() || value.is_u64()) && !is_safe(value);
+        Self::simple(format_args!("{value}{}", if is_big { "n" } else { "" }))
+    }
+
     fn union(types: impl IntoIterator<Item = Self>) -> Self {
         Self::joined(types, " | ", "never")
     }
@@ -186,6 +198,10 @@ impl Type {
     fn enclosed(self) -> String {
         if self.is_compound { format!("({})", self.text) } else { self.text }
     }
+}
+
+fn is_safe(number: &Value) -> bool {
+    number.as_f64().is_some_and(|number| number.abs() <= SAFE_INTEGER)
 }
 
 fn block(lines: impl IntoIterator<Item = String>) -> String {

@@ -2,10 +2,10 @@
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
-use http::Method;
+use http::{Method, StatusCode};
 
-use super::{Dial, Options, Wire, web::Web};
-use crate::Result;
+use super::{BATCH_TOO_LARGE, Dial, Options, Wire, web::Web};
+use crate::{Error, Result, protocol::Message};
 
 /// Sends each packet or batch as a `POST`, over a pool of connections. It carries calls, and nothing else.
 #[derive(Clone, Debug)]
@@ -34,12 +34,18 @@ impl Dial for Http {
 }
 
 async fn post(web: Web, message: Bytes) -> Result<Bytes> {
+    let calls = match message.starts_with(b"[").then(|| Message::parse(&message)) {
+        Some(Ok(Message::Batch(calls))) => calls.len(),
+        _ => 1,
+    };
     let response = web.send(web.request(Method::POST, "", message)?).await?;
-    if !response.headers().contains_key("wrpc-version") {
+    if calls > 1 && response.status() == StatusCode::PAYLOAD_TOO_LARGE {
+        return Err(Error::new(413, "The batch is too large for the server").with_reason(BATCH_TOO_LARGE));
+    } else if !response.headers().contains_key("wrpc-version") {
         return Err(web.refusal(response).await);
     }
     let failed = !response.status().is_success();
-    let answer = web.read(response).await?;
+    let answer = web.read_batch(response, calls).await?;
     // A callback is passed on whatever its status. A bare error comes from outside the base path.
     failed.then(|| serde_json::from_slice(&answer).ok()).flatten().map_or(Ok(answer), Err)
 }

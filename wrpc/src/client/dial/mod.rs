@@ -47,6 +47,9 @@ pub use crate::transport::webrtc::dial::WebRtc;
 pub use crate::transport::webtransport::dial::WebTransport;
 use crate::{Error, Result};
 
+/// The reason of an exchange that was refused for the size of its batch, so that none of its calls has run.
+pub(super) const BATCH_TOO_LARGE: &str = "batch_too_large";
+
 /// Opens wires to one server over one transport.
 pub trait Dial: Send + Sync + 'static {
     /// The transport's name, such as `ws`.

@@ -84,7 +84,12 @@ impl Web {
 
     /// The body, if it is no larger than a message may be.
     pub(crate) async fn read(&self, response: Response<Incoming>) -> Result<Bytes> {
-        let most = self.options.message_bytes;
+        self.read_batch(response, 1).await
+    }
+
+    /// The body, if it is no larger than so many messages may be.
+    pub(super) async fn read_batch(&self, response: Response<Incoming>, messages: usize) -> Result<Bytes> {
+        let most = self.options.message_bytes.saturating_mul(messages);
         match Limited::new(response.into_body(), most).collect().await {
             Ok(body) => Ok(body.to_bytes()),
             Err(error) if error.is::<LengthLimitError>() => Err(Error::too_large(most)),

@@ -11,6 +11,7 @@ use http::{
     },
 };
 use hyper_util::rt::TokioIo;
+use serde_json::json;
 use tokio_tungstenite::{
     WebSocketStream,
     tungstenite::{
@@ -98,8 +99,8 @@ fn incoming(message: tungstenite::Result<Message>, most: usize) -> Option<Result
     match message {
         Ok(Message::Text(text)) => Some(Ok(text.into())),
         Ok(Message::Close(Some(close))) if !close.reason.is_empty() => {
-            let message = format!("The server closed the connection: {}", close.reason);
-            Some(Err(Error::new(503, message).with_reason("disconnected")))
+            let error = Error::new(503, close.reason.to_string());
+            Some(Err(error.with_details(json!({ "closeCode": u16::from(close.code) })).with_reason("closed")))
         }
         Ok(_) => None,
         Err(tungstenite::Error::Capacity(_)) => Some(Err(Error::too_large(most))),

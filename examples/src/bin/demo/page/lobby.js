@@ -32,13 +32,13 @@ export function signedIn(token) {
 
 /**
  * Follows a subscription for good. The client resumes it by itself; this starts over where the server cannot, as after
- * a restart, which empties the chat.
+ * a restart, which empties the chat. Without `startOver`, only the latest value matters.
  * @param {string} method @param {(value: any) => void} action @param {() => void} [startOver]
  */
 export async function follow(method, action, startOver) {
   for (; lobby.state.status !== "closed"; await pause(2000)) {
     try {
-      for await (const value of lobby.subscribe(method)) action(value);
+      for await (const value of lobby.subscribe(method, {}, { allowGaps: !startOver })) action(value);
     } catch {
       startOver?.();
     }

@@ -72,7 +72,7 @@ async fn post_all(
                 most = size / 2;
                 continue;
             }
-            Err(error) if matches!(error.code(), 403 | 409) => return Err(error),
+            Err(error) if matches!(error.reason(), Some("unknown_channel" | "foreign_channel")) => return Err(error),
             // The wire stays, so that calls in flight are still answered by a server that is shutting down.
             Err(error) => {
                 for packet in &waiting[..count] {
