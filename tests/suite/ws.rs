@@ -19,7 +19,8 @@ use crate::{
     support::{eventually, http::call, serve, soon, start},
 };
 
-pub(crate) const HANDSHAKE: &str = "GET /api HTTP/1.1\r\nHost: localhost\r\nConnection: keep-alive, Upgrade\r\nUpgrade: WebSocket\r\n\
+pub(crate) const HANDSHAKE: &str = "GET /api HTTP/1.1\r\nHost: localhost\r\nConnection: keep-alive, Upgrade\r\n\
+    Upgrade: WebSocket\r\n\
                          Sec-WebSocket-Version: 13\r\nSec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n";
 
 /// A frame as a client sends it.

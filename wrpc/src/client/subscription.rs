@@ -26,8 +26,8 @@ use crate::{Error, Result, protocol::encode::Subscribe};
 ///
 /// The error that ends it, such as a refusal, is its last item. A value that is no `T` is an error in its place.
 ///
-/// On a new connection it goes on after the last [`Tracked`](crate::Tracked) value that came. One that has no such place
-/// to go on from ends with the error `interrupted`, unless it [allows gaps](Self::allow_gaps).
+/// On a new connection it goes on after the last [`Tracked`](crate::Tracked) value that came. One that has no such
+/// place to go on from ends with the error `interrupted`, unless it [allows gaps](Self::allow_gaps).
 ///
 /// If it is not read, it holds up nothing else. Past [its bound](super::Builder::max_unread_bytes) a subscription of
 /// tracked values is closed, and resumed once the backlog is read; any other ends with the error `overflow`.

@@ -76,8 +76,8 @@ impl Server {
 
     /// Names a host that this server goes by, such as `example.com`, and refuses requests for hosts that are not named.
     ///
-    /// Addresses and names that no stranger can register, such as `localhost`, always pass. Browsers that use plain HTTP
-    /// under a public name need this, also through a proxy, or they could not be told from a stranger's page that
+    /// Addresses and names that no stranger can register, such as `localhost`, always pass. Browsers that use plain
+    /// HTTP under a public name need this, also through a proxy, or they could not be told from a stranger's page that
     /// rebinds its name.
     pub fn allow_host(mut self, host: impl Into<String>) -> Self {
         self.http.gate.origins.hosts.push(host.into());
