@@ -8,7 +8,7 @@ use std::{
 
 use serde_json::{Value, json, value::RawValue};
 use tokio::{net::TcpListener, sync::Notify};
-use wrpc::{Bounds, Client, Clock, Event, Identity, Router, Server, client::dial};
+use wrpc::{Bounds, Client, Clock, Event, Identity, Router, Server, ServerHandle, client::dial};
 
 use crate::{
     support::{
@@ -43,6 +43,14 @@ async fn stalled(router: &Router, past: u64) -> u64 {
     })
     .await;
     produced()
+}
+
+/// Serves an axum application that holds the API.
+async fn inside(api: axum::Router, handle: ServerHandle) -> Served {
+    let listener = TcpListener::bind((LOCALHOST, 0)).await.unwrap();
+    let address = listener.local_addr().unwrap();
+    let app = axum::serve(listener, api.into_make_service_with_connect_info::<SocketAddr>());
+    Served { address, handle, task: tokio::spawn(async { app.await }) }
 }
 
 async fn bearer(router: &Router, user: &str) -> String {
@@ -267,10 +275,7 @@ async fn a_bad_post_is_refused_and_the_channel_stays() {
 async fn inside_axum_a_shutdown_says_why_and_waits_for_no_dropped_channel() {
     let router = router();
     let (api, handle) = Server::new(router.clone()).into_axum();
-    let listener = TcpListener::bind((LOCALHOST, 0)).await.unwrap();
-    let address = listener.local_addr().unwrap();
-    let app = axum::serve(listener, api.into_make_service_with_connect_info::<SocketAddr>());
-    let server = Served { address, handle, task: tokio::spawn(async { app.await }) };
+    let server = inside(api, handle).await;
 
     let dropped = server.events("", &[]).await.hang_up().await;
     server.post_on(&dropped, subscribe(1, "lab/endless", json!({"size": 100_000}))).await;
@@ -320,4 +325,18 @@ async fn the_client_fits_its_batches_to_a_small_bound() {
     let answers = soon(futures_util::future::join_all([50, 50, 50, 400, 50, 50, 50, 50].map(echo))).await;
     let codes: Vec<_> = answers.iter().map(|answer| answer.as_ref().map_or_else(wrpc::Error::code, |_| 200)).collect();
     assert_eq!(codes, [200, 200, 200, 413, 200, 200, 200, 200]);
+}
+
+#[tokio::test]
+async fn a_post_that_a_firewall_forbids_fails_its_call_alone() {
+    let (api, handle) = Server::new(router()).into_axum();
+    let firewall = axum::middleware::map_request(async |request: axum::extract::Request| {
+        let length = request.headers().get("content-length").map_or(0, |it| it.to_str().unwrap().parse().unwrap());
+        if length < 500 { Ok(request) } else { Err(http::StatusCode::FORBIDDEN) }
+    });
+    let server = inside(api.layer(firewall), handle).await;
+    let client = Client::builder().dial(dial::Sse::new(server.url("http"))).reconnect(false).connect().await.unwrap();
+    let echo = |size| soon(client.call::<String>("lab/echo", json!({"text": "x".repeat(size)})));
+    assert_eq!(echo(500).await.unwrap_err().code(), 403);
+    assert_eq!(echo(1).await.unwrap(), "x");
 }
