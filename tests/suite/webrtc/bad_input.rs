@@ -3,12 +3,16 @@
 use std::time::Duration;
 
 use serde_json::json;
-use wrpc::{Bounds, Clock, Router};
+use wrpc::{Bounds, Caller, Clock, Router};
 
-use super::{builder, links, raw::RawPeer, tasks};
+use super::{
+    builder, links,
+    raw::{RawPeer, Visitor},
+    tasks,
+};
 use crate::support::{
     eventually,
-    peer::refusal,
+    peer::{call, refusal},
     webrtc::{host, start},
 };
 
@@ -45,16 +49,34 @@ async fn broken_frames_end_that_link_alone() {
 #[tokio::test]
 async fn reassembly_stops_at_the_bound() {
     let mut bounds = Bounds::default();
-    bounds.message_bytes = 20_000;
+    bounds.message_bytes = 16_000;
     let router = builder().bounds(bounds).build().unwrap();
     start(&router);
     let (peer, bystander) = (RawPeer::connect(&router).await, RawPeer::connect(&router).await);
-    peer.send(0, &[b' '; 20_000 - 15]).await;
+    peer.send(0, &[b' '; 16_000 - 15]).await;
     peer.ping().await;
-    peer.send(0, &[b' '; 20_000]).await;
+    peer.send(0, &[b' '; 16_000]).await;
     peer.send(0, b" ").await;
     assert_eq!(refusal(&peer.recv().await.unwrap()), (413, "too_large"));
     closes(&router, peer, 1009, &bystander).await;
+}
+
+#[tokio::test]
+async fn a_fragment_has_16_kib_at_most() {
+    let router = builder().build().unwrap();
+    start(&router);
+    let (peer, mut visitor) = (RawPeer::new().await, Visitor::new(&router, Caller::named("ada")).await);
+    let mut answer = visitor.offer(&peer.offer).await;
+    let sdp = answer["description"]["sdp"].as_str().unwrap().to_owned();
+    assert!(sdp.contains("a=max-message-size:16384\r\n"), "{sdp}");
+
+    answer["description"]["sdp"] = sdp.replace("size:16384", "size:65536").into();
+    peer.accept(answer).await;
+    for (id, size) in [(1, 16385), (2, 16384)] {
+        let call = call(id, "app/echo", json!({"text": "hi"})).to_string();
+        peer.send(2, format!("{call:0$}", size - 1).as_bytes()).await;
+    }
+    assert_eq!(peer.recv().await.unwrap()["id"], 2);
 }
 
 #[tokio::test]
@@ -114,9 +136,8 @@ async fn a_peer_that_falls_silent_is_dropped() {
     let vanish = move || {
         let (server, runtime) = (tokio::runtime::Handle::current(), tokio::runtime::Runtime::new().unwrap());
         let peer = runtime.block_on(RawPeer::new());
-        let answer = server.block_on(async {
-            super::raw::Visitor::new(&theirs, crate::support::peer::host(1)).await.offer(&peer.offer).await
-        });
+        let answer = server
+            .block_on(async { Visitor::new(&theirs, crate::support::peer::host(1)).await.offer(&peer.offer).await });
         runtime.block_on(async {
             peer.accept(answer).await;
             peer.ping().await;

@@ -32,6 +32,8 @@ pub(crate) mod queue;
 pub(crate) mod request;
 #[cfg(feature = "sse")]
 pub(crate) mod sse;
+#[cfg(any(feature = "webrtc", feature = "webtransport"))]
+pub(crate) mod udp;
 #[cfg(feature = "webrtc")]
 pub mod webrtc;
 #[cfg(feature = "webtransport")]

@@ -17,6 +17,7 @@ use crate::{
     transport::{
         census::Census,
         http::Endpoint,
+        udp,
         webtransport::{Admission, Hook, Listener, NAME, Site, server_config},
     },
 };
@@ -62,7 +63,7 @@ impl WebTransport {
     ///
     /// If the port cannot be bound.
     pub async fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
-        let socket = UdpSocket::bind(address).await?.into_std()?;
+        let socket = udp::for_many(UdpSocket::bind(address).await?.into_std()?);
         Ok(Self {
             address: socket.local_addr()?,
             socket: quinn::Endpoint::new(Default::default(), None, socket, Arc::new(quinn::TokioRuntime))?,

@@ -7,7 +7,10 @@ use std::{
 };
 
 use ipnet::IpNet;
-use rtc::ice::{candidate::unmarshal_candidate, mdns::MulticastDnsMode};
+use rtc::{
+    ice::{candidate::unmarshal_candidate, mdns::MulticastDnsMode},
+    peer_connection::configuration::setting_engine::SctpMaxMessageSize,
+};
 use webrtc::peer_connection::{
     PeerConnectionBuilder, RTCConfigurationBuilder, RTCIceCandidateType, SettingEngineBuilder,
     transport::udp_mux::UDPMuxDefault,
@@ -17,6 +20,13 @@ use super::IceServer;
 
 /// Sending waits while this many bytes are unacknowledged.
 const SEND_BUFFER: usize = 1 << 20;
+/// The largest fragment. The library holds some 768 that nobody has read before it slows their sender, whatever their size.
+const FRAGMENT: u32 = 16 << 10;
+/// The most that a peer may have on its way. A shared port queues 512 datagrams for a connection, and drops the rest.
+const RECEIVE_WINDOW: u32 = 512 << 10;
+/// How long a loss goes unnoticed at first, at least and at most. The least must outlast a peer's delayed
+/// acknowledgement of 200 ms. The library's own are 1, 1 and 60 seconds, longer than a call or a heartbeat waits.
+const RETRANSMISSION: [Duration; 3] = [Duration::from_millis(500), Duration::from_millis(400), Duration::from_secs(3)];
 pub(super) const SILENCE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Debug)]
@@ -47,6 +57,7 @@ pub(super) enum Reach {
 impl Endpoint {
     pub(super) fn builder(&self) -> PeerConnectionBuilder<SocketAddr> {
         let half = Some(self.silence / 2);
+        let [first, least, most] = RETRANSMISSION;
         let mut settings = SettingEngineBuilder::new()
             .with_multicast_dns_mode(MulticastDnsMode::Disabled)
             .with_ice_timeouts(half, half, None)
@@ -54,6 +65,11 @@ impl Endpoint {
             .with_ice_connection_attempts(None, Some(25))
             // Leaves a peer no room for channels of its own, which nothing would read.
             .with_sctp_max_inbound_streams(2)
+            .with_sctp_max_message_size(SctpMaxMessageSize::Bounded(FRAGMENT))
+            .with_sctp_max_receive_buffer_size(RECEIVE_WINDOW)
+            // No later packet reveals the loss of a call's last one, so without probes it waits for the timer.
+            .with_sctp_rack_tlp(true)
+            .with_sctp_rto(first, least, most)
             .with_lite(matches!(self.sockets, Sockets::Shared(_)));
         if let Some(address) = self.public_address {
             settings = settings.with_nat_1to1_ips(vec![address.to_string()], RTCIceCandidateType::Host);

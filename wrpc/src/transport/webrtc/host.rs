@@ -23,7 +23,7 @@ use super::{
     signal::Announcement,
     signaling::Host,
 };
-use crate::Router;
+use crate::{Router, transport::udp};
 
 /// Serves a router over data channels: [inside](Self::serve) the signaling server, or as a peer
 /// [elsewhere](Self::join). It stops when the router shuts down.
@@ -55,7 +55,7 @@ impl PeerHost {
     pub fn bind(address: impl ToSocketAddrs) -> io::Result<Self> {
         let runtime = default_runtime().ok_or_else(|| io::Error::other("the webrtc crate has no runtime"))?;
         let crypto = crypto::default_provider().map_err(io::Error::other)?;
-        Ok(Self::new(Sockets::Shared(UDPMuxDefault::new(runtime, UdpSocket::bind(address)?, crypto)?)))
+        Ok(Self::new(Sockets::Shared(UDPMuxDefault::new(runtime, udp::for_many(UdpSocket::bind(address)?), crypto)?)))
     }
 
     /// A host with no port that callers can reach. Each connection opens a socket on `local` and finds its way
