@@ -56,6 +56,10 @@ async fn what_is_not_http_is_refused_and_the_server_goes_on() {
     assert!(server.raw("\x16\x03\x01 hello\r\n\r\n").await.rest().await.starts_with(b"HTTP/1.1 400"));
     assert_eq!(server.get("/api/who").header("x-large", "x".repeat(33 << 10)).await.status, 431);
     assert_eq!(server.get("/api/who").header("x-large", "x".repeat(31 << 10)).await.status, 200);
+    for (count, status) in [(100, "200"), (101, "431")] {
+        let request = format!("GET /api/who HTTP/1.1\r\nhost: localhost\r\n{}\r\n", "x-a: b\r\n".repeat(count - 1));
+        assert_eq!(&server.raw(request).await.response().await[9..12], status);
+    }
 }
 
 #[tokio::test]

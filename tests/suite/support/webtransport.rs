@@ -68,7 +68,7 @@ impl Host {
 pub(crate) struct Session {
     pub(crate) connection: Connection,
     pub(crate) writer: SendStream,
-    reader: RecvStream,
+    pub(crate) reader: RecvStream,
 }
 
 pub(crate) fn framed(kind: u8, payload: impl ToString) -> Vec<u8> {

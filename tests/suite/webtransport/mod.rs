@@ -2,7 +2,9 @@
 
 mod admission;
 mod certificates;
+mod edges;
 mod framing;
+mod http3;
 
 use std::time::Duration;
 

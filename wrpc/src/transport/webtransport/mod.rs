@@ -6,6 +6,7 @@ pub(crate) mod dial;
 mod framing;
 mod listener;
 mod pipe;
+mod qpack;
 mod session;
 
 use std::{sync::Arc, time::Duration};

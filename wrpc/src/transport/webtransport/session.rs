@@ -11,6 +11,7 @@ use std::{
 };
 
 use bytes::Bytes;
+use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::time::timeout;
 use wtransport::{
     VarInt,
@@ -22,6 +23,8 @@ use wtransport::{
     },
     quinn::{Connection, RecvStream, SendStream},
 };
+
+use super::{UNI_STREAMS, qpack};
 
 const CONTROL_STREAM: u64 = 0x00;
 const DATA: u64 = 0x00;
@@ -42,8 +45,12 @@ struct Http3 {
     quic: Connection,
     has_datagrams: bool,
     /// Closing any of these would be an error of the connection.
-    _critical: (SendStream, Vec<RecvStream>),
+    _critical: (SendStream, RecvStream, OtherStreams),
 }
+
+type OtherStreams = (Vec<RecvStream>, FuturesUnordered<Typing>);
+/// A stream whose type is being read.
+type Typing = Pin<Box<dyn Future<Output = (Option<u64>, RecvStream)> + Send + Sync>>;
 
 /// One request on a connection of its own, which is a session once it is answered with a 200.
 pub(super) struct Session {
@@ -61,23 +68,31 @@ impl Http3 {
         own.write_all(&[varints([CONTROL_STREAM]), frame(SETTINGS, settings.generate_frame().payload())].concat())
             .await?;
 
-        let mut theirs = Vec::new();
-        let settings = loop {
-            let mut stream = quic.accept_uni().await?;
-            let is_control = read_varint(&mut stream).await? == CONTROL_STREAM;
-            let settings = if is_control { Some(read_frame(&mut stream, SETTINGS).await?) } else { None };
-            theirs.push(stream);
-            match settings {
-                Some(settings) => {
-                    break Settings::with_frame(&Frame::new_settings(settings.into())).map_err(invalid)?;
-                }
-                None if theirs.len() >= super::UNI_STREAMS.into() => return Err(invalid("no control stream")),
-                None => {}
-            }
-        };
+        let (mut control, others) = control_stream(&quic).await?;
+        let settings = Frame::new_settings(read_frame(&mut control, SETTINGS).await?.into());
+        let settings = Settings::with_frame(&settings).map_err(invalid)?;
         let has_datagrams = settings.get(SettingId::H3Datagram) == Some(VarInt::from_u32(1));
-        Ok(Self { quic, has_datagrams, _critical: (own, theirs) })
+        Ok(Self { quic, has_datagrams, _critical: (own, control, others) })
     }
+}
+
+/// The peer's control stream. Others may come first, and end or stay silent without saying their type (RFC 9114,
+/// section 6.2).
+async fn control_stream(quic: &Connection) -> io::Result<(RecvStream, OtherStreams)> {
+    let (mut known, mut unknown) = (Vec::new(), FuturesUnordered::<Typing>::new());
+    while known.len() < UNI_STREAMS.into() {
+        tokio::select! {
+            stream = quic.accept_uni() => {
+                let mut stream = stream?;
+                unknown.push(Box::pin(async move { (read_varint(&mut stream).await.ok(), stream) }));
+            }
+            Some((kind, stream)) = unknown.next() => match kind {
+                Some(CONTROL_STREAM) => return Ok((stream, (known, unknown))),
+                _ => known.push(stream),
+            },
+        }
+    }
+    Err(invalid("no control stream"))
 }
 
 impl Drop for Http3 {
@@ -163,7 +178,7 @@ impl Session {
     }
 
     async fn read_headers(&mut self) -> io::Result<Headers> {
-        Headers::with_frame(&Frame::new_headers(read_frame(&mut self.recv, HEADERS).await?.into())).map_err(invalid)
+        qpack::decode(&read_frame(&mut self.recv, HEADERS).await?).ok_or_else(|| invalid("unreadable headers"))
     }
 
     /// Sends these parts as one datagram, and tells whether the peer takes one of that size.
@@ -211,7 +226,7 @@ async fn read_frame(stream: &mut RecvStream, wanted: u64) -> io::Result<Vec<u8>>
     let mut allowance = MAX_FRAME as u64;
     loop {
         let (kind, length) = (read_varint(stream).await?, read_varint(stream).await?);
-        allowance = allowance.checked_sub(length + 1).ok_or_else(|| invalid("a frame is too large"))?;
+        allowance = allowance.checked_sub(length.max(1)).ok_or_else(|| invalid("a frame is too large"))?;
         let mut payload = vec![0; length as usize];
         stream.read_exact(&mut payload).await.map_err(invalid)?;
         if kind == wanted {
