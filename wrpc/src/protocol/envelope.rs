@@ -115,6 +115,10 @@ impl<'a> Envelope<'a> {
                     None => return Some(()),
                 },
             };
+            // Nothing else will read a payload that a later one replaces.
+            if let Some(earlier) = field {
+                validate(earlier.text).ok()?;
+            }
             *field = Some(value).filter(|value| value.text != "null");
             Some(())
         });
@@ -261,7 +265,7 @@ mod tests {
     };
     use serde_json::{Value, json};
 
-    use super::*;
+    use super::{super::checks::reads_as_serde_json_does, *};
 
     fn any_json() -> impl Strategy<Value = Value> {
         let text =
@@ -274,6 +278,12 @@ mod tests {
                 prop::collection::vec((text().prop_map(String::from_iter), inner), 0..4).prop_map(Value::from_iter),
             ]
         })
+    }
+
+    #[test]
+    fn a_payload_that_is_replaced_must_be_json_too() {
+        assert!(Envelope::parse(r#"{"args":[#],"args":{}}"#).is_err_and(|error| error.is_malformed()));
+        assert_eq!(Envelope::parse(r#"{"args":[1],"args":{}}"#).unwrap().args().unwrap(), Some("{}"));
     }
 
     proptest! {
@@ -294,17 +304,7 @@ mod tests {
         fn noise_is_split_as_a_parser_splits_it(
             noise in r#"(\[|\[\{|\{"id":|\{"x":)([\[\]{}",:\\ \n1é-]|"id":|"x":|"a"|\},\{|null|\\u00e9){0,12}[\]}]"#,
         ) {
-            let expected = serde_json::from_str::<Vec<&serde_json::value::RawValue>>(&noise);
-            match Message::parse(noise.as_bytes()) {
-                Ok(Message::Batch(packets)) => {
-                    prop_assert_eq!(packets, expected.unwrap().iter().map(|packet| packet.get()).collect::<Vec<_>>());
-                }
-                Ok(Message::Single(envelope)) => {
-                    prop_assert!(validate(&noise).is_ok());
-                    drop(envelope.id());
-                }
-                Err(error) => prop_assert_eq!(error.is_malformed(), validate(&noise).is_err()),
-            }
+            reads_as_serde_json_does(noise.as_bytes());
         }
 
         #[test]
@@ -312,11 +312,7 @@ mod tests {
             let mut bytes = json!({"args": args, "id": "x", "meta": {"k": [1.5e3, true]}}).to_string().into_bytes();
             let at = at.index(bytes.len());
             bytes[at] = byte;
-            let accepted = match Message::parse(&bytes) {
-                Ok(Message::Single(envelope)) => envelope.args.is_none_or(|args| validate(args.text).is_ok()),
-                other => other.is_ok(),
-            };
-            prop_assert_eq!(accepted, str::from_utf8(&bytes).is_ok_and(|text| validate(text).is_ok()));
+            reads_as_serde_json_does(&bytes);
         }
     }
 }

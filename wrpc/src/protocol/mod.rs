@@ -1,5 +1,7 @@
 //! The wire: bytes in, bytes out, with no I/O and no clock.
 
+#[cfg(any(test, fuzzing))]
+pub(crate) mod checks;
 mod close;
 pub(crate) mod encode;
 mod envelope;

@@ -144,20 +144,36 @@ fn parse_node(node: &[u8]) -> Option<IpAddr> {
     address.map(|address| address.to_canonical())
 }
 
-#[cfg(test)]
-mod tests {
+#[cfg(any(test, fuzzing))]
+pub(super) mod checks {
     use http::HeaderValue;
-    use proptest::{prelude::*, test_runner::RngSeed};
 
     use super::*;
 
-    const PROXY: &str = "10.0.0.1";
+    pub(super) const PROXY: &str = "10.0.0.1";
 
-    fn client(header: ForwardingHeader, lines: &[&[u8]]) -> String {
+    pub(super) fn client(header: ForwardingHeader, lines: &[&[u8]]) -> String {
         let headers = lines.iter().map(|line| (header.name(), HeaderValue::from_bytes(line).unwrap())).collect();
         let proxies = Proxies::default().trust("10.0.0.0/8".parse().unwrap()).header(header);
         proxies.client(PROXY.parse().unwrap(), &headers).to_string()
     }
+
+    /// `sent` is what a client put in the header, before a proxy appended to it.
+    pub(crate) fn changes_nothing_that_follows(sent: &[u8]) {
+        for (header, appended) in [
+            (ForwardingHeader::XForwardedFor, ", 192.0.2.7"),
+            (ForwardingHeader::Forwarded, ", for=\"192.0.2.7\";proto=https"),
+        ] {
+            assert_eq!(client(header, &[&[sent, appended.as_bytes()].concat()]), "192.0.2.7");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::{checks::*, *};
 
     #[test]
     fn reads_x_forwarded_for_as_proxies_write_it() {
@@ -215,10 +231,7 @@ mod tests {
 
         #[test]
         fn nothing_a_client_sends_changes_what_the_proxy_appended(sent in r#"([",;=\\ é\[\]:]|for=|10\.0\.0\.9){0,24}"#) {
-            let line = format!("{sent}, 192.0.2.7");
-            prop_assert_eq!(client(ForwardingHeader::XForwardedFor, &[line.as_bytes()]), "192.0.2.7");
-            let line = format!("{sent}, for=\"192.0.2.7\";proto=https");
-            prop_assert_eq!(client(ForwardingHeader::Forwarded, &[line.as_bytes()]), "192.0.2.7");
+            changes_nothing_that_follows(sent.as_bytes());
         }
     }
 }

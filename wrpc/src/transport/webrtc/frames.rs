@@ -69,6 +69,28 @@ impl Reassembly {
     }
 }
 
+#[cfg(any(test, fuzzing))]
+pub(super) mod checks {
+    use super::*;
+
+    pub(crate) fn come_back_whole(packets: &[Vec<u8>], size: usize) {
+        let mut reassembly = Reassembly::new(packets.iter().map(Vec::len).max().unwrap_or(0));
+        for packet in packets {
+            let fitting = fragments(packet, size).inspect(|fragment| assert!(fragment.len() <= size));
+            let received: Vec<Whole> = fitting.filter_map(|fragment| reassembly.push(fragment).unwrap()).collect();
+            assert_eq!(received, [Whole::Packet(packet.clone().into())]);
+        }
+    }
+
+    pub(crate) fn stay_within_the_bound(fragments: &[Vec<u8>]) {
+        let mut reassembly = Reassembly::new(20);
+        for fragment in fragments {
+            drop(reassembly.push(BytesMut::from(&fragment[..])));
+            assert!(reassembly.held() <= 20);
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
@@ -100,21 +122,12 @@ mod tests {
 
         #[test]
         fn packets_come_back_whole(packets in vec(vec(any::<u8>(), 0..100), 1..5), size in 2..40_usize) {
-            let (mut reassembly, mut received) = (Reassembly::new(100), Vec::new());
-            for fragment in packets.iter().flat_map(|packet| fragments(packet, size)) {
-                prop_assert!(fragment.len() <= size);
-                received.extend(reassembly.push(fragment).unwrap());
-            }
-            prop_assert_eq!(received, packets.into_iter().map(|packet| Whole::Packet(packet.into())).collect::<Vec<_>>());
+            checks::come_back_whole(&packets, size);
         }
 
         #[test]
         fn no_input_is_held_past_the_bound(fragments in vec(vec(0..5_u8, 0..12), 0..40)) {
-            let mut reassembly = Reassembly::new(20);
-            for fragment in fragments {
-                drop(reassembly.push(BytesMut::from(&fragment[..])));
-                prop_assert!(reassembly.partial.as_ref().is_none_or(|(_, bytes)| bytes.len() <= 20));
-            }
+            checks::stay_within_the_bound(&fragments);
         }
     }
 }

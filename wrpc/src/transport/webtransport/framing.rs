@@ -81,13 +81,15 @@ impl Decoder {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
-
+#[cfg(any(test, fuzzing))]
+pub(super) mod checks {
     use super::*;
 
-    fn decode(stream: &[u8], piece: usize) -> (Vec<(Kind, Bytes)>, Option<Close>) {
+    pub(crate) fn reads_the_same_in_pieces(stream: &[u8], piece: usize) {
+        assert_eq!(decode(stream, piece), decode(stream, usize::MAX));
+    }
+
+    pub(super) fn decode(stream: &[u8], piece: usize) -> (Vec<(Kind, Bytes)>, Option<Close>) {
         let (mut decoder, mut messages) = (Decoder::new(40), Vec::new());
         for chunk in stream.chunks(piece) {
             decoder.feed(Bytes::copy_from_slice(chunk));
@@ -100,6 +102,13 @@ mod tests {
         }
         (messages, None)
     }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{collection::vec, prelude::*, test_runner::RngSeed};
+
+    use super::{checks::*, *};
 
     proptest! {
         #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(4), failure_persistence: None, ..Default::default() })]
@@ -114,7 +123,7 @@ mod tests {
 
         #[test]
         fn noise_reads_the_same_however_it_is_cut(noise in vec(prop_oneof![5 => Just(0), 1 => 0..5_u8], 1..80), piece in 1..20_usize) {
-            prop_assert_eq!(decode(&noise, piece), decode(&noise, noise.len()));
+            reads_the_same_in_pieces(&noise, piece);
         }
     }
 }

@@ -68,15 +68,18 @@ impl Parser {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
-
+#[cfg(any(test, fuzzing))]
+pub(super) mod checks {
     use super::*;
 
-    fn parse(text: &str, piece: usize, most: usize) -> Result<Vec<Event>> {
+    pub(crate) fn reads_the_same_in_pieces(stream: &[u8], piece: usize) {
+        assert_eq!(parse(stream, piece, usize::MAX).unwrap(), parse(stream, usize::MAX, usize::MAX).unwrap());
+        assert!(parse(stream, piece, 5).iter().flatten().all(|event| event.data.len() <= 5));
+    }
+
+    pub(super) fn parse(stream: impl AsRef<[u8]>, piece: usize, most: usize) -> Result<Vec<Event>> {
         let (mut parser, mut events) = (Parser::new(most), Vec::new());
-        for chunk in text.as_bytes().chunks(piece) {
+        for chunk in stream.as_ref().chunks(piece) {
             parser.feed(chunk);
             while let Some(event) = parser.next()? {
                 events.push(event);
@@ -84,6 +87,13 @@ mod tests {
         }
         Ok(events)
     }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::{checks::*, *};
 
     #[test]
     fn reads_the_same_wherever_the_stream_is_cut() {
@@ -109,8 +119,7 @@ mod tests {
 
         #[test]
         fn noise_reads_the_same_however_it_is_cut(noise in "(data|id|event|:| |\r|\n|\n|7|é){0,40}", piece in 1..9_usize) {
-            prop_assert_eq!(parse(&noise, piece, 1000).unwrap(), parse(&noise, 1000, 1000).unwrap());
-            prop_assert!(parse(&noise, piece, 5).iter().flatten().all(|event| event.data.len() <= 5));
+            reads_the_same_in_pieces(noise.as_bytes(), piece);
         }
     }
 }

@@ -1,9 +1,10 @@
 //! Whatever an attribute holds, the macro answers with code or with errors, and never panics.
 
-use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
-use quote::quote;
+mod checks;
 
-use crate::{check, errors::Errors, expand, parse};
+use proptest::{collection::vec, prelude::*, sample::select, test_runner::RngSeed};
+
+use self::checks::{gives_code, takes_only_a_sound_route};
 
 const KEYS: &str = "name version rename_all emits three_part_args crate access role http status timeout queue blocking \
     abort_on_cancel meta hooks on_error rate_limit limit window key cost burst algorithm ban ban_for count penalty \
@@ -34,35 +35,17 @@ fn options() -> impl Strategy<Value = String> {
     vec(option, 0..3).prop_map(|options| options.join(", "))
 }
 
-/// Expands a unit, and tells whether it has no mistake.
-fn expand(options: &str, member: &str) -> bool {
-    let item = format!("impl Shop {{ #[{member}] fn find(&self, id: String) -> u8 {{ 1 }} }}");
-    let mut errors = Errors::default();
-    let (item, unit) = parse::unit(options.parse().unwrap(), item.parse().unwrap(), &mut errors);
-    let generated = unit.map(|unit| {
-        check::unit(&unit, &mut errors);
-        expand::unit(&unit)
-    });
-    let code = quote!(#errors #item #generated);
-    assert!(syn::parse2::<syn::File>(code.clone()).is_ok(), "this is not Rust: {code}");
-    errors.count() == 0
-}
-
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn any_options_give_code(of_unit in options(), of_member in options(), kind in words("procedure subscription event")) {
-        expand(&of_unit, &format!("{kind}({of_member})"));
+        let method = format!("#[{kind}({of_member})] fn find(&self, id: String) -> u8");
+        gives_code(of_unit.parse().unwrap(), &method);
     }
 
     #[test]
     fn a_route_is_taken_only_if_its_parameter_fills_a_segment(path in r"(/|/|/a|/\{id\}|/:id|[{}*:?.é %]|id){0,6}") {
-        if expand("", &format!(r#"procedure(http = "GET {path}")"#)) {
-            let is_sound = |segment: &str| {
-                ["{id}", ":id", "{*id}", ":*id", "*id"].contains(&segment) || !segment.contains(['{', '}', '*', '?', 'é', ' ', '%'])
-            };
-            prop_assert!(path.trim().starts_with('/') && !path.contains("//") && path.trim().split('/').all(is_sound));
-        }
+        takes_only_a_sound_route(&path);
     }
 }

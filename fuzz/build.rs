@@ -1,0 +1,5 @@
+//! Turns on the checks that the included sources share with their property tests.
+
+fn main() {
+    println!("cargo::rustc-cfg=fuzzing");
+}
