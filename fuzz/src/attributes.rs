@@ -10,6 +10,8 @@ const LONGEST: usize = 512;
 pub(crate) fn options(input: &[u8]) {
     if let Ok(text) = str::from_utf8(input)
         && text.len() <= LONGEST
+        // proc-macro2 takes this prefix, which the compiler refuses before a macro runs.
+        && !text.contains("k#")
         && let Some((options, method)) = text.split_once('\n')
         && let Ok(options) = options.parse()
     {
