@@ -3,17 +3,18 @@
 use std::borrow::Cow;
 
 use serde::de::IgnoredAny;
+use smallvec::SmallVec;
 
 use super::{
     Error, Result,
-    scan::{Raw, Scanner},
+    scan::{Form, Key, Raw, Scanner},
     without_bom,
 };
 
 /// The most packets in a batch.
 pub(crate) const MAX_BATCH: usize = 128;
 /// The deepest nesting of a payload, which is as deep as serde_json decodes.
-const MAX_DEPTH: usize = 127;
+const MAX_DEPTH: u32 = 127;
 /// The most bytes of a packet's `meta`.
 pub(crate) const MAX_META: usize = 2048;
 const MAX_ID: usize = 255;
@@ -71,8 +72,8 @@ pub(crate) struct Envelope<'a> {
     kind: Option<Raw<'a>>,
     id: Option<Raw<'a>>,
     method: Option<Raw<'a>>,
-    name: Option<Raw<'a>>,
     args: Option<Raw<'a>>,
+    name: Option<Raw<'a>>,
     data: Option<Raw<'a>>,
     /// The fields that few packets have.
     rare: Option<Box<[Option<Raw<'a>>; RARE.len()]>>,
@@ -92,43 +93,63 @@ pub(crate) enum Field {
     Error,
 }
 
+/// The keys of the fields of [`Envelope`], in its order.
+const USUAL: [&str; 6] = ["type", "id", "method", "args", "name", "data"];
 /// The keys of [`Field`], in its order.
 const RARE: [&str; 9] = ["meta", "timeout", "lastEventId", "eventId", "position", "tp", "ts", "result", "error"];
 
 impl<'a> Envelope<'a> {
+    #[inline]
     pub(crate) fn parse(text: &'a str) -> Result<Self> {
         let mut envelope = Self::default();
-        let scanned = Scanner::new(text).object(|key, value| {
-            let key = string(key)?;
-            if !value.plain && !matches!(&*key, "args" | "data" | "result") {
-                validate(value.text).ok()?;
-            }
-            let field = match &*key {
-                "type" => &mut envelope.kind,
-                "id" => &mut envelope.id,
-                "method" => &mut envelope.method,
-                "args" => &mut envelope.args,
-                "name" => &mut envelope.name,
-                "data" => &mut envelope.data,
-                key => match RARE.iter().position(|rare| *rare == key) {
-                    Some(index) => &mut envelope.rare.get_or_insert_default()[index],
-                    None => return Some(()),
-                },
-            };
-            // Nothing else will read a payload that a later one replaces.
-            if let Some(earlier) = field {
-                validate(earlier.text).ok()?;
-            }
-            *field = Some(value).filter(|value| value.text != "null");
-            Some(())
-        });
-        if scanned.is_none() {
+        if envelope.fill(text).is_none() {
             validate(text)?;
             return Err(Error::invalid_packet("a packet must be a JSON object"));
         }
         Ok(envelope)
     }
 
+    fn fill(&mut self, text: &'a str) -> Option<()> {
+        Scanner::new(text).object(USUAL, |key, value| {
+            let (field, is_payload) = match key {
+                Key::Usual(index) => self.usual_field(index),
+                Key::Other(key) => self.other_field(&string(key)?),
+            };
+            if matches!(value.form, Form::Unchecked { .. }) && !is_payload {
+                validate(value.text).ok()?;
+            }
+            let Some(field) = field else { return Some(()) };
+            // Nothing else will read a payload that a later one replaces.
+            if let Some(earlier) = field {
+                validate(earlier.text).ok()?;
+            }
+            *field = Some(value).filter(|value| value.text != "null");
+            Some(())
+        })
+    }
+
+    /// Where a value is kept, and whether it is a payload, which whoever takes it checks.
+    #[inline(always)]
+    fn usual_field(&mut self, index: usize) -> (Option<&mut Option<Raw<'a>>>, bool) {
+        match index {
+            0 => (Some(&mut self.kind), false),
+            1 => (Some(&mut self.id), false),
+            2 => (Some(&mut self.method), false),
+            3 => (Some(&mut self.args), true),
+            4 => (Some(&mut self.name), false),
+            _ => (Some(&mut self.data), true),
+        }
+    }
+
+    fn other_field(&mut self, key: &str) -> (Option<&mut Option<Raw<'a>>>, bool) {
+        if let Some(index) = USUAL.iter().position(|usual| *usual == key) {
+            return self.usual_field(index);
+        }
+        let index = RARE.iter().position(|rare| *rare == key);
+        (index.map(|index| &mut self.rare.get_or_insert_default()[index]), key == "result")
+    }
+
+    #[inline]
     pub(crate) fn kind(&self) -> Result<PacketType> {
         Ok(match &*required(self.kind, "type")? {
             "call" => PacketType::Call,
@@ -151,12 +172,15 @@ impl<'a> Envelope<'a> {
         self.id.is_some()
     }
 
+    #[inline]
     pub(crate) fn id(&self) -> Result<Id> {
         let valid = |id: &Raw<'_>| match string(*id) {
             Some(text) => !text.is_empty() && (text.len() <= MAX_ID || text.chars().count() <= MAX_ID),
-            None => id.text.len() <= MAX_ID && id.text.parse::<f64>().is_ok_and(|number| number != 0.0),
+            None => {
+                id.text.len() <= MAX_ID && (id.form == Form::Positive || id.text.parse().is_ok_and(|id: f64| id != 0.0))
+            }
         };
-        let id = self.id.filter(valid).map(|id| Id(id.text.as_bytes().into()));
+        let id = self.id.filter(valid).map(|id| Id(SmallVec::from_slice(id.text.as_bytes())));
         id.ok_or_else(|| Error::invalid_packet("`id` must be a string of 1 to 255 characters or a non-zero number"))
     }
 
@@ -166,6 +190,7 @@ impl<'a> Envelope<'a> {
         self.id?.text.parse().ok()
     }
 
+    #[inline]
     pub(crate) fn method(&self) -> Result<Cow<'a, str>> {
         required(self.method, "method")
     }
@@ -175,6 +200,7 @@ impl<'a> Envelope<'a> {
     }
 
     /// The text of `args`, which may yet prove malformed.
+    #[inline]
     pub(crate) fn args(&self) -> Result<Option<&'a str>> {
         self.args.map(shallow).transpose()
     }
@@ -207,7 +233,7 @@ impl<'a> Envelope<'a> {
 
 /// A packet's id, as the JSON text that it came in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Id(smallvec::SmallVec<[u8; 40]>);
+pub(crate) struct Id(SmallVec<[u8; 40]>);
 
 impl Id {
     /// The id of an answer to something that has none.
@@ -230,22 +256,26 @@ pub(crate) fn check_depth(text: &str) -> Result<()> {
     Scanner::new(text).value().map(shallow).transpose().map(drop)
 }
 
+#[inline]
 fn shallow(value: Raw<'_>) -> Result<&str> {
-    if value.depth > MAX_DEPTH {
+    if matches!(value.form, Form::Unchecked { depth } if depth > MAX_DEPTH) {
         return Err(Error::refusal(400, "too_deep", format!("JSON is nested deeper than {MAX_DEPTH} levels")));
     }
     Ok(value.text)
 }
 
-#[inline]
+#[inline(always)]
 fn string(value: Raw<'_>) -> Option<Cow<'_, str>> {
-    if value.plain {
-        value.text.get(1..value.text.len() - 1).map(Cow::Borrowed)
-    } else if value.text.starts_with('"') {
-        serde_json::from_str(value.text).ok().map(Cow::Owned)
-    } else {
-        None
+    match value.form {
+        Form::Plain => value.text.get(1..value.text.len() - 1).map(Cow::Borrowed),
+        Form::Positive => None,
+        Form::Unchecked { .. } => unescaped(value.text).map(Cow::Owned),
     }
+}
+
+#[cold]
+fn unescaped(text: &str) -> Option<String> {
+    text.starts_with('"').then(|| serde_json::from_str(text).ok())?
 }
 
 #[inline]

@@ -10,27 +10,48 @@ use wide::u8x16;
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Raw<'a> {
     pub(super) text: &'a str,
+    pub(super) form: Form,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Form {
     /// A string without escapes or control characters, and so known to be valid.
-    pub(super) plain: bool,
-    /// How deep its arrays and objects go.
-    pub(super) depth: usize,
+    Plain,
+    /// Digits that do not start with a zero, and so a valid number.
+    Positive,
+    /// Anything else, with how deep its arrays and objects go.
+    Unchecked { depth: u32 },
+}
+
+pub(super) enum Key<'a> {
+    /// One of those that were expected, spelled plainly: a comparison finds it sooner than a search for its end.
+    Usual(usize),
+    Other(Raw<'a>),
 }
 
 /// A position in JSON text. Its methods give `None` where the text cannot be JSON.
 pub(super) struct Scanner<'a> {
-    rest: &'a str,
+    text: &'a str,
+    at: usize,
 }
 
 impl<'a> Scanner<'a> {
     pub(super) fn new(text: &'a str) -> Self {
-        Self { rest: text }
+        Self { text, at: 0 }
     }
 
     /// Calls `member` with each key and value of the object that is the whole text.
-    #[inline]
-    pub(super) fn object(self, mut member: impl FnMut(Raw<'a>, Raw<'a>) -> Option<()>) -> Option<()> {
+    #[inline(always)]
+    pub(super) fn object<const N: usize>(
+        self,
+        usual: [&str; N],
+        mut member: impl FnMut(Key<'a>, Raw<'a>) -> Option<()>,
+    ) -> Option<()> {
         self.list(b'{', b'}', |scanner| {
-            let key = scanner.value()?;
+            let key = match usual.iter().position(|key| scanner.eat_key(key)) {
+                Some(index) => Key::Usual(index),
+                None => Key::Other(scanner.value()?),
+            };
             scanner.eat(b':').then_some(())?;
             member(key, scanner.value()?)
         })
@@ -41,7 +62,7 @@ impl<'a> Scanner<'a> {
         self.list(b'[', b']', |scanner| element(scanner.value()?))
     }
 
-    #[inline]
+    #[inline(always)]
     fn list(mut self, open: u8, close: u8, mut item: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
         self.eat(open).then_some(())?;
         if !self.eat(close) {
@@ -57,43 +78,60 @@ impl<'a> Scanner<'a> {
     }
 
     /// The next byte that is not white space.
-    #[inline]
+    #[inline(always)]
     pub(super) fn peek(&mut self) -> Option<u8> {
         loop {
-            match *self.rest.as_bytes().first()? {
-                b' ' | b'\t' | b'\n' | b'\r' => self.rest = &self.rest[1..],
+            match *self.text.as_bytes().get(self.at)? {
+                b' ' | b'\t' | b'\n' | b'\r' => self.at += 1,
                 byte => return Some(byte),
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn eat(&mut self, byte: u8) -> bool {
         let found = self.peek() == Some(byte);
+        self.at += usize::from(found);
+        found
+    }
+
+    #[inline(always)]
+    fn eat_key(&mut self, key: &str) -> bool {
+        let quoted = self.text.as_bytes().get(self.at..self.at + key.len() + 2);
+        let found = matches!(quoted, Some([b'"', text @ .., b'"']) if text == key.as_bytes());
         if found {
-            self.rest = &self.rest[1..];
+            self.at += key.len() + 2;
         }
         found
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn value(&mut self) -> Option<Raw<'a>> {
-        let (length, plain, depth) = match self.peek()? {
-            b'"' => string_length(self.rest.as_bytes()).map(|(length, plain)| (length, plain, 0))?,
-            b'{' | b'[' => container_length(self.rest.as_bytes()).map(|(length, depth)| (length, false, depth))?,
-            _ => {
-                let in_scalar = |byte: &u8| byte.is_ascii_alphanumeric() || b"+-.".contains(byte);
-                (Some(self.rest.bytes().take_while(in_scalar).count()).filter(|length| *length > 0)?, false, 0)
-            }
+        let (first, rest) = (self.peek()?, self.text.as_bytes().get(self.at..)?);
+        let (length, form) = match first {
+            b'"' => string_length(rest)
+                .map(|(length, plain)| (length, if plain { Form::Plain } else { Form::Unchecked { depth: 0 } }))?,
+            b'{' | b'[' => container_length(rest).map(|(length, depth)| (length, Form::Unchecked { depth }))?,
+            _ => scalar_length(rest)?,
         };
-        let (text, rest) = self.rest.split_at_checked(length)?;
-        self.rest = rest;
-        Some(Raw { text, plain, depth })
+        let text = self.text.get(self.at..self.at + length)?;
+        self.at += length;
+        Some(Raw { text, form })
+    }
+}
+
+/// The length of the number or word that `bytes` starts with.
+fn scalar_length(bytes: &[u8]) -> Option<(usize, Form)> {
+    let digits = bytes.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    match bytes[digits..].iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count() {
+        0 if digits == 0 => None,
+        0 if bytes[0] != b'0' => Some((digits, Form::Positive)),
+        more => Some((digits + more, Form::Unchecked { depth: 0 })),
     }
 }
 
 /// The length of the string that `bytes` starts with, and whether it is plain.
-#[inline]
+#[inline(always)]
 fn string_length(bytes: &[u8]) -> Option<(usize, bool)> {
     let (mut at, mut plain) = (1, true);
     loop {
@@ -108,7 +146,7 @@ fn string_length(bytes: &[u8]) -> Option<(usize, bool)> {
 }
 
 /// How many bytes come before a quote, a backslash, a control character or the last incomplete 16.
-#[inline]
+#[inline(always)]
 fn ordinary_bytes(bytes: &[u8]) -> usize {
     let (lanes, rest) = bytes.as_chunks::<16>();
     let special = lanes.iter().enumerate().find_map(|(index, lane)| {
@@ -121,8 +159,8 @@ fn ordinary_bytes(bytes: &[u8]) -> usize {
 }
 
 /// The length and depth of the array or object that `bytes` starts with.
-fn container_length(bytes: &[u8]) -> Option<(usize, usize)> {
-    let (mut depth, mut deepest) = (0_usize, 0);
+fn container_length(bytes: &[u8]) -> Option<(usize, u32)> {
+    let (mut depth, mut deepest) = (0_u32, 0);
     let (mut starts_in_string, mut starts_escaped) = (false, false);
     for (index, chunk) in bytes.chunks(64).enumerate() {
         let block = Block::of(chunk);
@@ -147,7 +185,7 @@ fn container_length(bytes: &[u8]) -> Option<(usize, usize)> {
         let mut brackets = (block.opening | block.closing) & !in_string;
         while brackets != 0 {
             let at = brackets.trailing_zeros();
-            depth = (depth + 2 * (block.opening >> at & 1) as usize).checked_sub(1)?;
+            depth = depth.checked_add(2 * (block.opening >> at & 1) as u32)?.checked_sub(1)?;
             deepest = deepest.max(depth);
             if depth == 0 {
                 return Some((index * 64 + at as usize + 1, deepest));
