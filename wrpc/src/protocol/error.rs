@@ -1,6 +1,6 @@
 //! The error that a caller receives.
 
-use std::{borrow::Cow, convert::Infallible, fmt};
+use std::{borrow::Cow, convert::Infallible, fmt, sync::OnceLock};
 
 use http::StatusCode;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -35,9 +35,32 @@ pub struct Error(Box<Inner>);
 struct Inner {
     code: u16,
     message: Cow<'static, str>,
-    details: Option<Value>,
+    details: Option<Details>,
     cause: Option<std::sync::Arc<dyn std::error::Error + Send + Sync>>,
     exposed: bool,
+}
+
+#[derive(Clone, Serialize)]
+#[serde(untagged)]
+enum Details {
+    Json(Value),
+    /// Refusals come in floods, so theirs become a `Value` only for whoever asks.
+    Refusal {
+        reason: &'static str,
+        #[serde(flatten)]
+        quota: Option<Quota>,
+        #[serde(skip)]
+        json: OnceLock<Value>,
+    },
+}
+
+/// What a rate limit's refusal tells besides its reason.
+#[derive(Clone, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(crate) struct Quota {
+    pub(crate) retry_after_ms: u64,
+    pub(crate) limit: u32,
+    pub(crate) policy: Box<str>,
 }
 
 impl Error {
@@ -54,14 +77,19 @@ impl Error {
 
     /// One of the framework's own refusals, which say nothing secret.
     pub(crate) fn refusal(code: u16, reason: &'static str, message: impl Into<Cow<'static, str>>) -> Self {
-        Self::new(code, message).with_reason(reason).expose()
+        Self::new(code, message).on_grounds(reason, None).expose()
+    }
+
+    pub(crate) fn on_grounds(mut self, reason: &'static str, quota: Option<Quota>) -> Self {
+        self.0.details = Some(Details::Refusal { reason, quota, json: OnceLock::new() });
+        self
     }
 
     /// Sets the details.
     #[must_use]
     pub fn with_details(mut self, details: impl Serialize) -> Self {
         match serde_json::to_value(details) {
-            Ok(details) => self.0.details = Some(details),
+            Ok(details) => self.0.details = Some(Details::Json(details)),
             Err(error) => return Self::internal(format!("the details of \"{self}\" are not JSON: {error}")),
         }
         self
@@ -70,12 +98,9 @@ impl Error {
     /// Sets `details.reason`, a stable word that clients can match on. Details that are not an object are replaced.
     #[must_use]
     pub fn with_reason(mut self, reason: &str) -> Self {
-        let mut details = match self.0.details.take() {
-            Some(Value::Object(details)) => details,
-            _ => serde_json::Map::new(),
-        };
+        let mut details = self.details().and_then(Value::as_object).cloned().unwrap_or_default();
         details.insert("reason".into(), reason.into());
-        self.0.details = Some(details.into());
+        self.0.details = Some(Details::Json(details.into()));
         self
     }
 
@@ -105,12 +130,18 @@ impl Error {
 
     /// The details.
     pub fn details(&self) -> Option<&Value> {
-        self.0.details.as_ref()
+        self.0.details.as_ref().map(|details| match details {
+            Details::Json(json) => json,
+            Details::Refusal { json, .. } => json.get_or_init(|| serde_json::json!(details)),
+        })
     }
 
     /// `details.reason`. The framework's own refusals have one.
     pub fn reason(&self) -> Option<&str> {
-        self.details()?.get("reason")?.as_str()
+        match self.0.details.as_ref()? {
+            Details::Json(json) => json.get("reason")?.as_str(),
+            Details::Refusal { reason, .. } => Some(reason),
+        }
     }
 
     /// The code as an HTTP status.
@@ -137,7 +168,7 @@ impl Serialize for Error {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let (message, details) = match self.is_masked() {
             true => (self.status().canonical_reason().unwrap_or("Internal Server Error"), None),
-            false => (self.message(), self.details()),
+            false => (self.message(), self.0.details.as_ref()),
         };
         Wire { message, code: self.code(), details }.serialize(serializer)
     }
@@ -147,7 +178,7 @@ impl<'de> Deserialize<'de> for Error {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let wire = Wire::<String, Value>::deserialize(deserializer)?;
         let mut error = Self::new(wire.code, wire.message);
-        error.0.details = wire.details;
+        error.0.details = wire.details.map(Details::Json);
         Ok(error)
     }
 }
@@ -160,10 +191,10 @@ impl fmt::Display for Error {
 
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Inner { code, message, details, cause, .. } = &*self.0;
+        let Inner { code, message, cause, .. } = &*self.0;
         let mut fields = f.debug_struct("Error");
         fields.field("code", code).field("message", message);
-        if let Some(details) = details {
+        if let Some(details) = self.details() {
             fields.field("details", &format_args!("{details}"));
         }
         if let Some(cause) = cause {

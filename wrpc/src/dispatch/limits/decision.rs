@@ -2,12 +2,11 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use serde::Serialize;
-
 use super::registry::Family;
 use crate::{
     Error,
     counters::{Charge, Outcome, Verdict},
+    protocol::Quota,
 };
 
 /// One limit's answer to one call. Callbacks see it, and [`Limit`](super::Limit) returns it.
@@ -60,17 +59,8 @@ impl Decision {
 
     /// The standard refusal: a 429, or a 403 under a ban.
     pub fn to_error(&self) -> Error {
-        #[derive(Serialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Details<'a> {
-            reason: &'static str,
-            retry_after_ms: u64,
-            limit: u32,
-            policy: &'a str,
-        }
-
         let (cost, capacity) = (self.charge.cost, self.charge.rule.capacity());
-        let retry = || format!("Rate limit exceeded, retry in {}", InWords(whole_seconds(self.wait())));
+        let retry = || retry_in(whole_seconds(self.wait()));
         let (code, reason, message) = match self.outcome() {
             Outcome::Banned => (403, "banned", retry()),
             _ if self.is_too_costly() => {
@@ -80,8 +70,8 @@ impl Decision {
             _ => (429, "rate_limited", retry()),
         };
         let retry_after_ms = u64::try_from(self.wait().as_micros().div_ceil(1000)).unwrap_or(u64::MAX);
-        let details = Details { reason, retry_after_ms, limit: self.limit(), policy: self.policy() };
-        Error::new(code, message).with_details(details)
+        let quota = Quota { retry_after_ms, limit: self.limit(), policy: self.policy().into() };
+        Error::new(code, message).on_grounds(reason, Some(quota))
     }
 
     /// Whether no wait would help. A limit of 0 is not the call's fault, and may be raised.
@@ -113,16 +103,13 @@ pub(super) fn whole_seconds(duration: Duration) -> u64 {
     duration.as_secs().saturating_add(u64::from(duration.subsec_nanos() > 0))
 }
 
-/// Seconds as `@fastify/rate-limit` words them: the nearest whole number of the largest unit that fits.
-struct InWords(u64);
-
-impl fmt::Display for InWords {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const UNITS: [(u64, &str); 4] = [(31_557_600, "year"), (86_400, "day"), (3_600, "hour"), (60, "minute")];
-        let (size, unit) = UNITS.into_iter().find(|(size, _)| self.0 >= *size).unwrap_or((1, "second"));
-        let count = self.0.saturating_add(size / 2) / size;
-        write!(f, "{count} {unit}{}", if count == 1 { "" } else { "s" })
-    }
+/// Words a wait as `@fastify/rate-limit` does: the nearest whole number of the largest unit that fits.
+fn retry_in(seconds: u64) -> String {
+    const UNITS: [(u64, &str); 4] = [(31_557_600, " year"), (86_400, " day"), (3_600, " hour"), (60, " minute")];
+    let (size, unit) = UNITS.into_iter().find(|(size, _)| seconds >= *size).unwrap_or((1, " second"));
+    let count = seconds.saturating_add(size / 2) / size;
+    ["Rate limit exceeded, retry in ", itoa::Buffer::new().format(count), unit, if count == 1 { "" } else { "s" }]
+        .concat()
 }
 
 #[cfg(test)]
@@ -142,7 +129,7 @@ mod tests {
             (172_800, "2 days"),
             (31_557_600, "1 year"),
         ] {
-            assert_eq!(InWords(seconds).to_string(), words);
+            assert_eq!(retry_in(seconds), format!("Rate limit exceeded, retry in {words}"));
         }
     }
 }

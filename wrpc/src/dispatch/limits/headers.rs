@@ -95,7 +95,7 @@ impl Headers {
             HeaderStyle::Ietf => write_lists(&readings, on, headers),
         }
         if tightest.refused && on[Header::RetryAfter as usize] {
-            headers.insert(RETRY_AFTER, tightest.reset.into());
+            headers.insert(RETRY_AFTER, number(tightest.reset));
         }
     }
 }
@@ -142,8 +142,13 @@ fn write_tightest(reading: &Reading, names: &[HeaderName; 3], on: Switches, head
     }
     let values = [reading.limit.into(), reading.remaining.into(), reading.reset];
     for ((name, value), _) in names.iter().zip(values).zip(on).filter(|(_, on)| *on) {
-        headers.insert(name.clone(), value.into());
+        headers.insert(name.clone(), number(value));
     }
+}
+
+/// `HeaderValue::from` allocates twice.
+fn number(value: u64) -> HeaderValue {
+    HeaderValue::from_str(itoa::Buffer::new().format(value)).expect("digits are a header's value")
 }
 
 fn write_lists(readings: &[Reading], on: Switches, headers: &mut HeaderMap) {

@@ -1,6 +1,6 @@
 //! A channel's numbered frames: those that wait for a stream, and the last ones sent, for replay.
 
-use std::{collections::VecDeque, io::Write};
+use std::collections::VecDeque;
 
 use bytes::Bytes;
 
@@ -45,7 +45,9 @@ impl Backlog {
     pub(super) fn take(&mut self) -> Vec<u8> {
         let mut text = Vec::with_capacity(self.unsent_bytes + (self.packets.len() - self.sent) * FRAMING);
         for (id, packet) in (self.oldest + self.sent as u64..).zip(self.packets.range(self.sent..)) {
-            let _infallible = write!(text, "id: {id}\ndata: ");
+            text.extend_from_slice(b"id: ");
+            text.extend_from_slice(itoa::Buffer::new().format(id).as_bytes());
+            text.extend_from_slice(b"\ndata: ");
             // Raw JSON from a handler may span lines, but only between its tokens, where a space means the same.
             text.extend(packet.iter().map(|&byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
             text.extend_from_slice(b"\n\n");
