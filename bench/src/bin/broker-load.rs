@@ -1,6 +1,6 @@
 //! Runs the binding and the consumers beside the bare client libraries doing the same work, and prints their ratios.
 //!
-//! It starts its own `nats-server` and `redis-server` on loopback. Options: `--messages N`, `--rounds N`.
+//! It starts its own `nats-server` and `redis-server` on loopback. Options: `--messages N`, `--rounds N`, `--only NAME`.
 
 use std::{
     net::{TcpListener, TcpStream},
@@ -37,9 +37,11 @@ async fn main() -> Result<()> {
     let mut args = pico_args::Arguments::from_env();
     let messages = args.opt_value_from_str("--messages")?.unwrap_or(50_000);
     let rounds = args.opt_value_from_str("--rounds")?.unwrap_or(5);
+    let only: String = args.opt_value_from_str("--only")?.unwrap_or_default();
     if !args.finish().is_empty() || messages == 0 || rounds == 0 {
-        return Err("the options are --messages N and --rounds N, both at least 1".into());
+        return Err("the options are --messages N and --rounds N, both at least 1, and --only NAME".into());
     }
+    let plan = Plan { only, rounds, messages };
     let nats_server = Server::start("nats-server", &["-js", "-sd", ".", "-a", "127.0.0.1", "-p"]).await?;
     let redis_server = Server::start("redis-server", &["--save", "", "--bind", "127.0.0.1", "--port"]).await?;
     let (nats, redis) = (nats_server.url("nats"), redis_server.url("redis"));
@@ -51,7 +53,7 @@ async fn main() -> Result<()> {
     let client = async_nats::connect(&nats).await?;
     for (name, session) in [("binding, stateless", false), ("binding, session", true)] {
         let run = async |service| call(&client, service, session, messages).await;
-        compare(name, rounds, messages, async || run("bare").await, async || run("bench").await).await?;
+        compare(name, &plan, async || run("bare").await, async || run("bench").await).await?;
     }
 
     let jetstream: Arc<dyn Queues> = Arc::new(NatsBroker::connect(&nats).await?);
@@ -59,23 +61,32 @@ async fn main() -> Result<()> {
     for (queue, prefetch) in [("default", 16), ("wide", 256)] {
         let backlog = Backlog { queues: &jetstream, queue, prefetch, messages };
         let (bare, ours) = (async || backlog.drain_jetstream(&nats).await, async || backlog.consume().await);
-        compare(&format!("JetStream, prefetch {prefetch}"), rounds, messages, bare, ours).await?;
+        compare(&format!("JetStream, prefetch {prefetch}"), &plan, bare, ours).await?;
 
         let backlog = Backlog { queues: &streams, ..backlog };
         let (bare, ours) = (async || backlog.drain_redis(&redis).await, async || backlog.consume().await);
-        compare(&format!("Redis, prefetch {prefetch}"), rounds, messages, bare, ours).await?;
+        compare(&format!("Redis, prefetch {prefetch}"), &plan, bare, ours).await?;
     }
     Ok(())
+}
+
+struct Plan {
+    only: String,
+    rounds: usize,
+    messages: usize,
 }
 
 /// Runs the two in turn, so that both meet the same moods of the machine.
 async fn compare(
     name: &str,
-    rounds: usize,
-    messages: usize,
+    plan: &Plan,
     bare: impl AsyncFn() -> Result<Duration>,
     ours: impl AsyncFn() -> Result<Duration>,
 ) -> Result<()> {
+    let Plan { ref only, rounds, messages } = *plan;
+    if !name.contains(only) {
+        return Ok(());
+    }
     let mut columns = [const { Vec::new() }; 3];
     for _ in 0..rounds {
         let [bare, ours] = [bare().await?, ours().await?].map(|time| messages as f64 / time.as_secs_f64());

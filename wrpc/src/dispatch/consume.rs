@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     future::ready,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
@@ -41,6 +41,8 @@ pub(crate) struct Intake {
     pub(crate) consumer: Consumer,
     /// Once this is cancelled, no further handler starts.
     pub(crate) stop: CancellationToken,
+    /// Registered at first use, since a recorder may be installed after the router is built.
+    pub(crate) handled: OnceLock<metrics::Counter>,
     target: Target,
     caller: Caller,
     handlers: Arc<Semaphore>,
@@ -114,6 +116,7 @@ impl Router {
                 router: self.clone(),
                 consumer,
                 stop: CancellationToken::new(),
+                handled: OnceLock::new(),
                 target: Target(index),
                 caller: Caller::named(format!("queue:{}", consumer.queue)).with_transport("queue"),
                 handlers: Arc::new(Semaphore::new(consumer.concurrency as usize)),
@@ -154,6 +157,11 @@ impl Intake {
         self.aside.subscribe()
     }
 
+    /// Boxed, so that a message which waits for nothing needs little room.
+    fn until_stop<F: Future>(&self, wait: F) -> impl Future<Output = Option<F::Output>> {
+        Box::pin(self.stop.run_until_cancelled(wait))
+    }
+
     async fn stand_in_line(&self, bucket: Key) -> OwnedMutexGuard<()> {
         let line = {
             let mut lines = self.lines.lock();
@@ -187,7 +195,7 @@ impl Job {
             if let (slot, true) = Slot::force(cx.connection(), amount) {
                 break slot;
             }
-            intake.stop.run_until_cancelled(tokio::time::sleep(PAUSE)).await;
+            intake.until_stop(tokio::time::sleep(PAUSE)).await;
         };
         let outcome = pipeline::run(cx, ready(args)).await;
         let state = std::mem::take(&mut *self.turn.state.lock());
@@ -228,11 +236,7 @@ fn arguments(body: &[u8], bytes: usize, bounds: &Bounds) -> Result<Args> {
 /// Waits until a message has both a handler's place and its limits' leave.
 pub(super) async fn pace(cx: &Context, values: &ArgValues) -> Result<()> {
     let turn = cx.caller().extensions().get::<Arc<Turn>>().ok_or("a consumer without a queue").or_internal()?;
-    let admitted = tokio::select! {
-        biased;
-        admitted = turn.wait(cx, values) => admitted,
-        () = turn.intake.stop.cancelled() => Ok(None),
-    };
+    let admitted = turn.wait(cx, values).await;
     let mut state = turn.state.lock();
     state.place = admitted?;
     state.is_postponed = state.place.is_none();
@@ -251,13 +255,18 @@ impl Turn {
             // The place comes first, so that handlers start at the pace at which they are charged.
             let place = match Arc::clone(&self.intake.handlers).try_acquire_owned() {
                 Ok(place) => place,
-                Err(_) => Arc::clone(&self.intake.handlers).acquire_owned().await.or_internal()?,
+                Err(_) => match self.intake.until_stop(Arc::clone(&self.intake.handlers).acquire_owned()).await {
+                    Some(place) => place.or_internal()?,
+                    None => return Ok(None),
+                },
             };
-            if self.intake.stop.is_cancelled() {
-                return Ok(None);
-            }
-            let asked = cx.clock().now();
-            let Err(refusal) = cx.plan().charge(Stage::Args, cx, values).await else { return Ok(Some(place)) };
+            let asked = cx.clock().glance();
+            let charged = match cx.plan().charge(Stage::Args, cx, values).try_now() {
+                Ok(charged) => Some(charged),
+                Err(charging) => self.intake.until_stop(charging).await,
+            };
+            let Some(charged) = charged.filter(|_| !self.intake.stop.is_cancelled()) else { return Ok(None) };
+            let Err(refusal) = charged else { return Ok(Some(place)) };
             drop(place);
 
             let throttle = cx.get::<Option<Throttle>>().flatten();
@@ -277,10 +286,15 @@ impl Turn {
                 let line = if is_keyed { &mut keyed } else { &mut shared };
                 line.take_if(|(held, _)| *held != bucket);
                 if line.is_none() {
-                    *line = Some((bucket, self.intake.stand_in_line(bucket).await));
+                    let Some(front) = self.intake.until_stop(self.intake.stand_in_line(bucket)).await else {
+                        return Ok(None);
+                    };
+                    *line = Some((bucket, front));
                 }
             }
-            cx.clock().sleep_until(due).await;
+            if self.intake.until_stop(cx.clock().sleep_until(due)).await.is_none() {
+                return Ok(None);
+            }
         }
     }
 

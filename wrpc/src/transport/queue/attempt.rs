@@ -36,16 +36,23 @@ pub(super) fn prepare(
     let (intake, queues) = (Arc::clone(intake), Arc::clone(queues));
     (job.context().clone(), async move {
         let release = Settlement::Release { attempt: attempt.min(consumer.attempts) };
+        let counter =
+            |outcome| metrics::counter!("wrpc_queue_messages_total", "queue" => consumer.queue, "outcome" => outcome);
         let (outcome, settlement) = match job.run(body(&delivery, &consumer)).await {
-            Outcome::Handled => ("handled", Settlement::Done),
+            Outcome::Handled => {
+                intake.handled.get_or_init(|| counter("handled")).increment(1);
+                return Settlement::Done;
+            }
             Outcome::Postponed => ("released", release),
             Outcome::Failed(error) if matches!(error.code(), 408 | 500 | 503) && attempt < consumer.attempts => {
                 ("retried", Settlement::Retry(backoff(&consumer, attempt, getrandom::u32().unwrap_or_default())))
             }
-            Outcome::Failed(error) if bury(&intake, &*queues, &delivery, &error).await => ("dead", Settlement::Done),
+            Outcome::Failed(error) if Box::pin(bury(&intake, &*queues, &delivery, &error)).await => {
+                ("dead", Settlement::Done)
+            }
             Outcome::Failed(_) => ("released", release),
         };
-        metrics::counter!("wrpc_queue_messages_total", "queue" => consumer.queue, "outcome" => outcome).increment(1);
+        counter(outcome).increment(1);
         settlement
     })
 }

@@ -40,6 +40,8 @@ const NAK: Bytes = Bytes::from_static(b"-NAK");
 const EXPIRY: Duration = Duration::from_millis(500);
 /// How much longer the server may be silent before the request counts as lost.
 const GRACE: Duration = Duration::from_secs(2);
+/// How many messages are taken at once. With more, the server would idle while they are handled.
+const HANDFUL: usize = 32;
 
 fn subject(queue: &str) -> String {
     token("wrpc.queue.", queue)
@@ -185,7 +187,7 @@ impl Puller {
         Ok(())
     }
 
-    /// Waits for the server's next word, and takes all that came with it.
+    /// Waits for the server's next word, and takes what came with it.
     async fn receive(&mut self) -> Result<Vec<Delivery>> {
         let mut arrival = match self.arrivals.next().now_or_never() {
             Some(arrival) => arrival,
@@ -208,7 +210,7 @@ impl Puller {
                     trouble = Some(format!("JetStream says {status} {}", message.description.unwrap_or_default()));
                 }
             }
-            arrival = self.arrivals.next().now_or_never().flatten();
+            arrival = (deliveries.len() < HANDFUL).then(|| self.arrivals.next().now_or_never()).flatten().flatten();
         }
         let Some(trouble) = trouble else { return Ok(deliveries) };
         (self.asked, self.is_in_doubt) = (0, true);
@@ -246,8 +248,8 @@ fn delivery(message: async_nats::Message) -> Option<Delivery> {
     let mut message = nats::read(message);
     let receipt = message.reply_to.take()?;
     // `$JS.ACK.<stream>.<consumer>.<deliveries>` and four more tokens. A later form has two more in front.
-    let position = if receipt.split('.').count() == 9 { 4 } else { 6 };
-    let deliveries: u32 = receipt.split('.').nth(position)?.parse().unwrap_or(u32::MAX);
+    let position = if receipt.bytes().filter(|byte| *byte == b'.').count() == 8 { 4 } else { 6 };
+    let deliveries: u32 = receipt.split(['.']).nth(position)?.parse().unwrap_or(u32::MAX);
     let earlier = message.take_header(EARLIER_ATTEMPTS).and_then(|count| count.parse().ok());
     if earlier.is_some() {
         message.take_header(MESSAGE_ID);

@@ -12,7 +12,7 @@ use tokio::{
 };
 
 use super::{Delivery, Queues, Settlement, Source, attempt};
-use crate::{Context, Error, dispatch::consume::Intake};
+use crate::{Clock, Context, Error, dispatch::consume::Intake};
 
 /// How long handlers get to notice that a shutdown's deadline has passed.
 const LAST_CALL: Duration = Duration::from_millis(100);
@@ -35,9 +35,20 @@ pub(super) fn spawn(intake: Arc<Intake>, queues: Arc<dyn Queues>, stop: impl Fut
         };
         let (lease, settling) = (source.lease(), Fuse::terminated());
         let (held, attempts, settled) = Default::default();
-        Worker { intake, queues, lease, held, attempts, settled, settling, must_extend: false, spawns: 0 }
-            .run(source, stop)
-            .await;
+        Worker {
+            intake,
+            queues,
+            lease,
+            held,
+            attempts,
+            settled,
+            settling,
+            must_extend: false,
+            spawns: 0,
+            was_slow: false,
+        }
+        .run(source, stop)
+        .await;
     });
 }
 
@@ -63,6 +74,7 @@ struct Worker {
     must_extend: bool,
     /// How many of the next messages get a task without being tried in place.
     spawns: u32,
+    was_slow: bool,
 }
 
 impl Worker {
@@ -148,8 +160,10 @@ impl Worker {
         if let Some(spawns) = self.spawns.checked_sub(1) {
             self.spawns = spawns;
         } else {
-            let (start, settlement) = (Instant::now(), attempt.as_mut().now_or_never());
-            self.spawns = if start.elapsed() > BRIEF { SPAWNS } else { 0 };
+            let (start, settlement) = (Clock::system().glance(), attempt.as_mut().now_or_never());
+            // One that seems slow may only have had its thread put aside.
+            let is_slow = Clock::system().glance() > start + BRIEF;
+            self.spawns = if mem::replace(&mut self.was_slow, is_slow) && is_slow { SPAWNS } else { 0 };
             if let Some(settlement) = settlement {
                 return self.settled.push((delivery, settlement));
             }
