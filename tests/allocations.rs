@@ -77,10 +77,10 @@ fn a_session_a_second_limit_and_another_key_order_add_none() {
     assert_eq!(allocations(request, COUNT, r#""result":6"#), CALL);
 }
 
-/// Most are the error's message and the JSON value of its details.
+/// Its context, the pipeline's future, its answer, and the error with its message and the policy's name.
 #[test]
 fn a_refusal() {
-    assert_eq!(allocations(r#"{"type":"call","id":1,"method":"sums/once"}"#, COUNT, r#""code":429"#), 14.0);
+    assert_eq!(allocations(r#"{"type":"call","id":1,"method":"sums/once"}"#, COUNT, r#""code":429"#), 6.0);
 }
 
 #[test]

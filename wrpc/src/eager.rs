@@ -47,6 +47,17 @@ impl<'a, T> Eager<'a, T> {
             state => Err(Self(state)),
         }
     }
+
+    #[inline]
+    pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U + Send + 'a) -> Eager<'a, U>
+    where
+        T: 'a,
+    {
+        match self.0 {
+            State::Now(value) => Eager(State::Now(value.map(change))),
+            State::Later(future) => Eager::later(async { change(future.await) }),
+        }
+    }
 }
 
 // The value is never pinned.

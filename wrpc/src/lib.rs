@@ -62,6 +62,7 @@ mod replay;
 mod rooms;
 #[cfg(feature = "schema")]
 pub mod schema;
+mod seldom;
 #[cfg(feature = "http")]
 mod server;
 pub mod session;

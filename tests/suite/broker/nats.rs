@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use async_nats::HeaderMap;
+use async_nats::{HeaderMap, connection::State};
 use futures_util::{StreamExt, future::join_all};
 use serde_json::json;
 use wrpc::{
@@ -104,6 +104,21 @@ async fn the_service_is_back_after_nats_restarts() {
     let client = Client::builder().dial(stateless).timeout(Duration::from_millis(300)).connect().await.unwrap();
     nats.restart().await;
     eventually(async || client.call::<u8>("billing/echo", json!({"n": 1})).await.is_ok()).await;
+}
+
+#[tokio::test]
+async fn a_call_during_an_outage_fails_at_once_and_is_not_kept() {
+    let mut nats = Nats::start().await;
+    let (connection, (router, unit)) = (nats.client().await, billing(Router::builder()));
+    let broker = NatsBroker::new(connection.clone());
+    Binding::new(&router, "billing").start(broker.clone()).await.unwrap();
+    let client = client(dial::Broker::stateless(broker, "billing")).await;
+    nats.kill();
+    eventually(async || connection.connection_state() != State::Connected).await;
+    assert_eq!(client.call::<u8>("billing/echo", json!({"n": 1})).await.unwrap_err().code(), 503);
+    nats.restart().await;
+    eventually(async || client.call::<u8>("billing/echo", json!({"n": 1})).await.is_ok()).await;
+    assert_eq!(unit.started.load(Relaxed), 1);
 }
 
 #[tokio::test]

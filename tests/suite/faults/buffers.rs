@@ -159,6 +159,32 @@ async fn half_a_post_on_a_channel_or_on_none() {
     }
 }
 
+#[tokio::test]
+async fn a_body_that_is_only_promised_holds_nothing() {
+    let router = router();
+    let server = support::serve(&router).await;
+    let head = format!("HTTP/1.1\r\nhost: localhost\r\nexpect: 100-continue\r\ncontent-length: {SIZE}\r\n\r\n");
+    let mut promises = Vec::new();
+    for path in ["/api", "/api/faulty/fill", "/api", "/api/faulty/fill"] {
+        let mut promise = server.raw(format!("POST {path} {head}")).await;
+        assert!(promise.response().await.starts_with("HTTP/1.1 100"));
+        promises.push(promise);
+    }
+    assert_eq!(probe(&router, Caller::from_address(LOCALHOST)).await, 200);
+}
+
+#[tokio::test]
+async fn a_large_body_counts_until_its_handler_ends() {
+    let router = router();
+    let body = json!({"pad": "x".repeat(SIZE)}).to_string();
+    let head = format!("POST /api/faulty/hang HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}", body.len());
+    let server = support::serve(&router).await;
+    let _waiting = server.raw(format!("{head}\r\n\r\n{body}")).await;
+    fills_up(&router).await;
+    let mut second = server.raw(format!("{head}\r\nexpect: 100-continue\r\n\r\n")).await;
+    assert!(second.response().await.starts_with("HTTP/1.1 429"));
+}
+
 async fn deaf_reader(stage: &Stage, transport: Transport) -> crate::transports::stage::Raw {
     let mut deaf = stage.raw(transport).await;
     deaf.send(Value::from_iter((1..=96).map(|id| call(id, "faulty/fill", json!({"bytes": 256 << 10}))))).await;

@@ -1,6 +1,6 @@
 //! A connection that wastes the server's time is slowed and then closed. An ordinary one never is.
 
-use futures_util::StreamExt;
+use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 use tokio_tungstenite::tungstenite::Message;
 use wrpc::Clock;
@@ -163,4 +163,38 @@ async fn a_slowed_connection_holds_up_no_shutdown() {
     let mut peer = Peer::new(&router, host(1)).await;
     peer.ask(times(20, ping())).await;
     assert!(router.shutdown(20 * SECOND).await);
+}
+
+#[tokio::test]
+async fn an_address_has_ten_budgets_however_often_it_reconnects() {
+    let router = builder(|bounds| bounds.wasted_per_second = 2).clock(Clock::manual()).build().unwrap();
+    let mut neighbour = Peer::new(&router, host(1)).await;
+    for _ in 0..10 {
+        let mut flooder = Peer::new(&router, host(1)).await;
+        flooder.send(times(20, ping())).await;
+        for _ in 0..20 {
+            flooder.recv().await;
+        }
+        assert_eq!(flooder.call("faulty/fill", json!({"bytes": 1})).await["result"], "x");
+    }
+    let mut flooder = Peer::new(&router, host(1)).await;
+    flooder.ask(ping()).await;
+    flooder.send(call(1, "faulty/fill", json!({"bytes": 1}))).await;
+    settle().await;
+    assert!(flooder.0.recv().now_or_never().is_none(), "the eleventh is slowed from its first wasted packet");
+    assert_eq!(neighbour.call("faulty/fill", json!({"bytes": 1})).await["result"], "x");
+    router.clock().advance(SECOND);
+    assert_eq!(flooder.recv().await["result"], "x");
+}
+
+#[tokio::test]
+async fn a_broker_session_that_goes_on_while_it_is_slowed_is_closed() {
+    let stage = stage(Transport::NatsSession, |bounds| bounds.wasted_per_second = 1).await;
+    let mut flooder = stage.raw(Transport::NatsSession).await;
+    flooder.ask(times(11, ping())).await;
+    for _ in 0..1000 {
+        flooder.send(ping()).await;
+    }
+    let last = support::soon(flooder.0.map(|last| format!("{last:?}")).collect::<Vec<_>>()).await.concat();
+    assert!(last.contains("too many refused or needless packets"), "{last}");
 }

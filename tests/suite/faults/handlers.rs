@@ -1,7 +1,7 @@
-//! Handlers that never end, and the log while calls keep failing.
+//! Handlers and hooks that never end, and the log while calls keep failing.
 
 use serde_json::json;
-use wrpc::{Clock, Error, Identity, Result};
+use wrpc::{Clock, Context, Error, Hooks, Identity, Result};
 
 use super::{SECOND, Transport, builder, stage};
 use crate::support::{
@@ -73,4 +73,43 @@ async fn a_flood_of_failures_leaves_a_few_lines_that_count_the_rest() {
         assert_eq!(text.lines().count(), 12, "{text}");
         assert!(text.ends_with("99\n") && text.lines().all(|line| line.contains(method)), "{text}");
     }
+}
+
+#[tokio::test]
+async fn a_hook_that_never_ends_is_dropped_like_a_handler() {
+    async fn check(cx: &Context) -> Result<()> {
+        observe(cx).await;
+        Ok(())
+    }
+    async fn observe(cx: &Context) {
+        if cx.meta("hang").is_some() {
+            std::future::pending::<()>().await;
+        }
+    }
+    for hooks in [Hooks::new().on_request(check), Hooks::new().pre_handler(check), Hooks::new().on_response(observe)] {
+        let router = builder(|bounds| bounds.calls_per_address = 1).hooks(hooks).clock(Clock::manual());
+        let router = router.build().unwrap();
+        let (mut peer, mut hang) = (Peer::new(&router, host(1)).await, call(1, "faulty/once", json!({})));
+        hang["meta"] = json!({"hang": true});
+        peer.send(hang).await;
+        assert_eq!(refusal(&peer.ask(json!({"type": "cancel", "id": 1})).await).0, 499);
+        settle().await;
+        router.clock().advance(599 * SECOND);
+        settle().await;
+        assert_eq!(refusal(&peer.call("faulty/fill", json!({"bytes": 1})).await), (429, "too_many_calls"));
+        router.clock().advance(SECOND);
+        settle().await;
+        assert_eq!(peer.call("faulty/fill", json!({"bytes": 1})).await["result"], "x");
+    }
+}
+
+#[tokio::test]
+async fn a_connection_whose_last_hook_never_ends_is_let_go() {
+    let hooks = Hooks::new().on_disconnect(async |_: &Context| std::future::pending::<()>().await);
+    let router = builder(|_| {}).hooks(hooks).clock(Clock::manual()).build().unwrap();
+    drop(Peer::new(&router, host(1)).await);
+    settle().await;
+    assert_eq!(router.connections().len(), 1);
+    router.clock().advance(600 * SECOND);
+    eventually(async || router.connections().is_empty()).await;
 }

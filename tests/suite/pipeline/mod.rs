@@ -7,6 +7,7 @@ mod introspection;
 mod order;
 mod packets;
 mod sessions;
+mod writes;
 
 use std::time::Duration;
 

@@ -42,9 +42,11 @@ pub struct Bounds {
     /// How long a connection may take to read what waits for it at one moment (5 minutes). Longer closes it.
     pub unread_timeout: Duration,
     /// Refused packets, pings and cancellations that one connection may send in a second (500), with ten seconds' worth
-    /// at once. More are read at this rate, and after 30 seconds of that the connection is closed.
+    /// at once. More are read at this rate, and after 30 seconds of that the connection is closed. An address has
+    /// ten times as much, over all of its connections.
     pub wasted_per_second: u32,
-    /// How long a handler may run on once nobody waits for it (10 minutes). It is then dropped, which frees its slot.
+    /// How long a handler or hook may run on once nobody waits for it (10 minutes). It is then dropped, which frees its
+    /// slot.
     pub abandoned_timeout: Duration,
 }
 

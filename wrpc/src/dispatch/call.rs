@@ -91,10 +91,7 @@ impl<'a> Admitted<'a> {
         let (cx, entry) = (self.cx, self.cx.entry());
         if entry.descriptor.kind() == Kind::Subscription {
             self._share = entry.quota.as_ref().map(|quota| quota.take(cx).map(Box::new)).transpose()?;
-            let mut passed = 0;
-            let opened = panics::contain(entry.hooks.subscription.open(cx, &mut passed)).await;
-            progress.subscribed.store(passed, Relaxed);
-            opened?;
+            entry.hooks.subscription.open(cx, &progress.subscribed).await?;
         }
         if let Some(queue) = &entry.queue {
             let mut place = std::pin::pin!(queue.enter(cx));

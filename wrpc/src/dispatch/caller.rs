@@ -1,6 +1,6 @@
 //! Who is calling, as a transport tells it.
 
-use std::net::IpAddr;
+use std::{net::IpAddr, sync::Arc};
 
 use http::{Extensions, HeaderMap};
 use serde_json::{Map, Value};
@@ -30,7 +30,7 @@ pub struct Caller {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Source {
     Address(IpAddr),
-    Name(Box<str>),
+    Name(Arc<str>),
 }
 
 #[derive(Clone)]

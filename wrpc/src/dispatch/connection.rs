@@ -4,7 +4,7 @@ use std::{
     fmt,
     sync::{
         Arc,
-        atomic::{AtomicU64, AtomicUsize, Ordering},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
     },
 };
 
@@ -43,9 +43,12 @@ pub(super) struct Shared {
     pub(super) usage: Usage,
     /// Wasted packets that the [brake](super::flood) has yet to charge.
     pub(super) wasted: AtomicUsize,
+    pub(super) is_slowed: AtomicBool,
     pub(super) turns: Turns,
     pub(super) signed_in: SignedIn,
     pub(super) open: Mutex<Open>,
+    /// Spares most calls a look into `open`. Only the reading task uses it.
+    pub(super) may_have_calls: AtomicBool,
     pub(super) outbox: Outbox,
     /// Only where a request stands alone.
     pub(super) head: Option<Box<Head>>,
@@ -70,7 +73,8 @@ impl Connection {
         Self::new(router, caller, None)
     }
 
-    pub(super) fn alone(router: &Router, caller: Caller) -> Self {
+    /// The connection of one request.
+    pub(crate) fn alone(router: &Router, caller: Caller) -> Self {
         Self::new(router, caller, Some(Box::default()))
     }
 
@@ -84,9 +88,11 @@ impl Connection {
             tickets: AtomicU64::new(1),
             usage: Usage::default(),
             wasted: AtomicUsize::new(0),
+            is_slowed: AtomicBool::new(false),
             turns: Turns::default(),
             signed_in: SignedIn::default(),
             open: Mutex::default(),
+            may_have_calls: AtomicBool::new(false),
             outbox: Outbox::default(),
             head,
         }))

@@ -66,6 +66,7 @@ pub(super) struct Entry {
     pub(super) quota: Option<OpenQuota>,
     /// Registered at first use, since a recorder may be installed after the router is built.
     pub(super) successes: OnceLock<metrics::Counter>,
+    pub(super) refusals: OnceLock<metrics::Counter>,
     pub(super) failures: SparseLog,
 }
 
@@ -81,6 +82,7 @@ impl Entry {
             queue,
             quota,
             successes: OnceLock::new(),
+            refusals: OnceLock::new(),
             failures: SparseLog::new(),
         }
     }

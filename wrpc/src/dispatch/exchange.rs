@@ -13,7 +13,7 @@ use super::{
     running::Running,
 };
 use crate::{
-    Error, Result,
+    Eager, Error, Result,
     protocol::{Envelope, Id, Message, PacketType, encode},
 };
 
@@ -78,41 +78,13 @@ impl Router {
             Ok(_reading) => message.await,
             Err(refusal) => Err(refusal),
         };
-        let running =
-            match message.as_ref().map_err(Error::clone).and_then(|message| connection.parse(message.as_ref())) {
-                Ok(Message::Batch(packets)) => return Box::pin(connection.answer_batch(packets)).await,
-                Ok(Message::Single(packet)) => connection.start_alone(Ok(packet), |_| true),
-                Err(error) => connection.start_alone(Err(error), |_| true),
-            };
-        drop(message);
-        match running {
-            Some(running) => connection.answer_one(running, StatusCode::OK).await,
-            None => connection.finish(StatusCode::OK, encode::PONG.into()),
-        }
-    }
-
-    /// Calls a procedure. `args` is awaited only once the caller's first limits and its access have passed.
-    pub(crate) async fn invoke(
-        &self,
-        caller: Caller,
-        target: Target,
-        shape: Shape,
-        size_hint: usize,
-        args: impl Future<Output = Result<Args>> + Send + 'static,
-    ) -> Answer {
-        let connection = Connection::alone(self, caller);
-        let cx =
-            Context::new(&connection, target, (shape == Shape::Callback).then(|| Id::serial(connection.id().0)), None);
-        let declared = cx.descriptor().route().filter(|_| shape == Shape::Bare);
-        let status = declared.and_then(|route| StatusCode::from_u16(route.status).ok()).unwrap_or(StatusCode::OK);
-        connection.answer_one(Running::start(cx, Amount::call(size_hint), args), status).await
+        connection.exchange(message).await
     }
 
     /// Answers a request that names no member or cannot be read, and charges it as not found.
-    pub(crate) async fn refuse(&self, caller: Caller, shape: Shape, error: Error) -> Answer {
+    pub(crate) fn refuse(&self, caller: Caller, shape: Shape, error: Error) -> Eager<'static, Answer> {
         let connection = Connection::alone(self, caller);
-        let running = Running::refuse(&connection, (shape == Shape::Callback).then(Id::none), error);
-        connection.answer_one(running, StatusCode::OK).await
+        answer_one(Running::refuse(&connection, (shape == Shape::Callback).then(Id::none), error), StatusCode::OK)
     }
 
     /// The context of something that is no call, such as a request to a host's own route. It has no session yet.
@@ -130,6 +102,34 @@ impl Context {
 }
 
 impl Connection {
+    /// Answers the packet or batch of a connection that stands [alone](Self::alone).
+    pub(crate) fn exchange(&self, message: Result<impl AsRef<[u8]>>) -> Eager<'static, Answer> {
+        let running = match message.as_ref().map_err(Error::clone).and_then(|message| self.parse(message.as_ref())) {
+            Ok(Message::Batch(packets)) => return self.answer_batch(packets),
+            Ok(Message::Single(packet)) => self.start_alone(Ok(packet), |_| true),
+            Err(error) => self.start_alone(Err(error), |_| true),
+        };
+        match running {
+            Some(running) => answer_one(running, StatusCode::OK),
+            None => Eager::now(self.finish(StatusCode::OK, encode::PONG.into())),
+        }
+    }
+
+    /// Calls a procedure. `args` is awaited only once the caller's first limits and its access have passed.
+    #[inline]
+    pub(crate) fn invoke(
+        &self,
+        target: Target,
+        shape: Shape,
+        bytes: usize,
+        args: impl Future<Output = Result<Args>> + Send + 'static,
+    ) -> Eager<'static, Answer> {
+        let cx = Context::new(self, target, (shape == Shape::Callback).then(|| Id::serial(self.id().0)), None);
+        let declared = cx.descriptor().route().filter(|_| shape == Shape::Bare);
+        let status = declared.and_then(|route| StatusCode::from_u16(route.status).ok()).unwrap_or(StatusCode::OK);
+        answer_one(Running::start(cx, Amount::call(bytes), args), status)
+    }
+
     /// Starts what a packet asks for. A ping starts nothing.
     fn start_alone(&self, packet: Result<Envelope<'_>>, is_new: impl FnOnce(&Id) -> bool) -> Option<Running> {
         let id = packet.as_ref().ok().and_then(|packet| packet.id().ok());
@@ -149,35 +149,25 @@ impl Connection {
             .unwrap_or_else(|error| Some(Running::refuse(self, Some(id.unwrap_or_else(Id::none)), error)))
     }
 
-    async fn answer_one(&self, mut running: Running, success: StatusCode) -> Answer {
-        let outcome = running.answer().await;
-        let set = || self.0.head.as_ref().and_then(|head| head.set.lock().status);
-        let status = outcome.as_ref().map_or_else(Error::status, |_| set().unwrap_or(success));
-        self.finish(status, callback(&running.cx, outcome))
-    }
-
-    async fn answer_batch(&self, packets: Vec<&str>) -> Answer {
+    fn answer_batch(&self, packets: Vec<&str>) -> Eager<'static, Answer> {
         let mut ids = HashSet::new();
         let start = |packet| {
             let mut running = self.start_alone(Envelope::parse(packet), |id| ids.insert(id.clone()))?;
             Some(match running.advance() {
-                Poll::Ready(outcome) => Ok(callback(&running.cx, outcome)),
-                Poll::Pending => Err(running),
+                Poll::Ready(outcome) => Eager::now(callback(&running.cx, outcome)),
+                Poll::Pending => Eager::later(async move {
+                    let outcome = running.answer().await;
+                    callback(&running.cx, outcome)
+                }),
             })
         };
-        let started: Vec<_> = packets.into_iter().map(start).collect();
-        let answers = started.into_iter().map(|started| async {
-            match started {
-                None => encode::PONG.into(),
-                Some(Ok(answer)) => answer,
-                Some(Err(mut running)) => {
-                    let outcome: Result<Output> = running.answer().await;
-                    callback(&running.cx, outcome)
-                }
-            }
-        });
-        let answers = join_all(answers).await.join(&b',');
-        self.finish(StatusCode::OK, [b"[", &answers[..], b"]"].concat())
+        let pong = || Eager::now(encode::PONG.into());
+        let answers = join_all(packets.into_iter().map(start).map(|answer| answer.unwrap_or_else(pong)));
+        let connection = self.clone();
+        Eager::later(async move {
+            let answers = answers.await.join(&b',');
+            connection.finish(StatusCode::OK, [b"[", &answers[..], b"]"].concat())
+        })
     }
 
     fn finish(&self, status: StatusCode, body: Vec<u8>) -> Answer {
@@ -191,5 +181,21 @@ impl Connection {
             self.router().limiter().write_headers(&head.report, &mut answer.headers);
         }
         answer
+    }
+}
+
+#[inline]
+fn answer_one(mut running: Running, success: StatusCode) -> Eager<'static, Answer> {
+    let conclude = move |cx: &Context, outcome: Result<Output>| {
+        let set = || cx.connection().0.head.as_ref().and_then(|head| head.set.lock().status);
+        let status = outcome.as_ref().map_or_else(Error::status, |_| set().unwrap_or(success));
+        cx.connection().finish(status, callback(cx, outcome))
+    };
+    match running.advance_alone() {
+        Poll::Ready(outcome) => Eager::now(conclude(&running.cx, outcome)),
+        Poll::Pending => Eager::later(async move {
+            let outcome = running.answer().await;
+            conclude(&running.cx, outcome)
+        }),
     }
 }

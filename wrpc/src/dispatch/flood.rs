@@ -3,14 +3,18 @@
 //! Rate limits protect handlers, but a refusal still has to be read and answered. Here that work has a budget too.
 
 use std::{
-    sync::atomic::Ordering::Relaxed,
+    hash::BuildHasher,
+    sync::{
+        OnceLock,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     task::{Poll, ready},
     time::Duration,
 };
 
 use futures_util::{FutureExt, future::BoxFuture};
 
-use super::Connection;
+use super::{Connection, outbox::Closing};
 use crate::{protocol::Close, sparse::SparseLog};
 
 /// How far ahead of its rate a connection may run.
@@ -21,6 +25,26 @@ const PAUSE: Duration = Duration::from_millis(100);
 const PATIENCE: Duration = Duration::from_secs(30);
 /// A wasted message counts once more for each this many bytes.
 const BYTES_PER_PACKET: usize = 4 << 10;
+/// How many connections' budgets an address has, however many it opens.
+const CONNECTIONS_PER_ADDRESS: u32 = 10;
+/// Addresses share this many budgets, which outlast their connections and need no tidying.
+const SHARED_BUDGETS: usize = 4096;
+
+/// When the waste of each address is paid for, in microseconds.
+#[derive(Default)]
+pub(super) struct Debts {
+    hasher: foldhash::quality::RandomState,
+    paid: OnceLock<Box<[AtomicU64]>>,
+}
+
+impl Debts {
+    fn add(&self, connection: &Connection, cost: Duration, now: Duration) -> Duration {
+        let budgets = self.paid.get_or_init(|| (0..SHARED_BUDGETS).map(|_| AtomicU64::new(0)).collect());
+        let paid = &budgets[self.hasher.hash_one(connection.caller().network()) as usize % SHARED_BUDGETS];
+        paid.fetch_max(now.as_micros() as u64, Relaxed);
+        Duration::from_micros(paid.fetch_add(cost.as_micros() as u64, Relaxed)) + cost
+    }
+}
 
 impl Connection {
     /// Counts a packet that was refused, or that asks for no work or takes some back.
@@ -31,6 +55,24 @@ impl Connection {
     /// Counts the size of a wasted message.
     pub(super) fn note_size(&self, bytes: usize) {
         self.0.wasted.fetch_add(bytes / BYTES_PER_PACKET, Relaxed);
+    }
+
+    /// Closes the connection if it is being slowed: for a transport that cannot pass that on to the sender.
+    pub(crate) fn close_if_slowed(&self) -> bool {
+        let is_slowed = self.0.is_slowed.swap(false, Relaxed);
+        if is_slowed {
+            self.0.outbox.close(Closing { reason: self.flooded(), lingers: false });
+        }
+        is_slowed
+    }
+
+    fn flooded(&self) -> Close {
+        metrics::counter!("wrpc_floods_closed_total").increment(1);
+        static LOG: SparseLog = SparseLog::new();
+        if let Some(unlogged) = LOG.admit_now() {
+            tracing::warn!(caller = ?self.caller(), unlogged, "closing a connection that floods");
+        }
+        Close::Flood
     }
 
     /// Receives a message, whose size counts if it is wasted.
@@ -67,6 +109,7 @@ impl<'a> Brake<'a> {
         if let Some(pause) = &mut self.pause {
             ready!(pause.poll_unpin(task));
             self.pause = None;
+            connection.0.is_slowed.store(false, Relaxed);
         }
         Poll::Ready(Ok(()))
     }
@@ -78,18 +121,20 @@ impl<'a> Brake<'a> {
         if self.paid < now + CREDIT / 2 {
             self.slowed_since = None;
         }
-        self.paid = self.paid.max(now) + Duration::from_secs(wasted as u64) / rate;
-        if self.paid <= now + CREDIT {
-            return Ok(());
-        } else if now - *self.slowed_since.get_or_insert(now) < PATIENCE {
-            self.pause = Some(Box::pin(clock.sleep_until((self.paid - CREDIT + PAUSE).min(now + PATIENCE))));
-            return Ok(());
+        let cost = Duration::from_secs(wasted as u64) / rate;
+        self.paid = self.paid.max(now) + cost;
+        let is_over = self.paid > now + CREDIT;
+        if is_over && now - *self.slowed_since.get_or_insert(now) >= PATIENCE {
+            return Err(connection.flooded());
         }
-        metrics::counter!("wrpc_floods_closed_total").increment(1);
-        static LOG: SparseLog = SparseLog::new();
-        if let Some(unlogged) = LOG.admit_now() {
-            tracing::warn!(caller = ?connection.caller(), unlogged, "closing a connection that floods");
+        // The address's debt may be a neighbour's doing, so it slows a connection and never closes it.
+        let shared = (!connection.caller().stands_for_many)
+            .then(|| connection.router().0.load.debts.add(connection, cost / CONNECTIONS_PER_ADDRESS, now));
+        let paid = self.paid.max(shared.unwrap_or_default());
+        if paid > now + CREDIT {
+            self.pause = Some(Box::pin(clock.sleep_until((paid - CREDIT + PAUSE).min(now + PATIENCE))));
+            connection.0.is_slowed.store(is_over, Relaxed);
         }
-        Err(Close::Flood)
+        Ok(())
     }
 }

@@ -1,6 +1,12 @@
 //! Functions that run at fixed points of the pipeline.
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+};
 
 use super::Context;
 use crate::{Eager, Error, Result};
@@ -140,12 +146,12 @@ impl Brackets {
     }
 
     /// Runs the opening hooks until one fails, counting in `passed` how far it came.
-    pub(super) async fn open(&self, cx: &Context, passed: &mut usize) -> Result<()> {
+    pub(super) async fn open(&self, cx: &Context, passed: &AtomicUsize) -> Result<()> {
         for hook in &self.0 {
             if let Bracket::Open(hook) = hook {
                 hook(cx).await?;
             }
-            *passed += 1;
+            passed.fetch_add(1, Relaxed);
         }
         Ok(())
     }

@@ -1,6 +1,9 @@
 //! A transport's end of a persistent connection: its opening and its closing.
 
-use std::{future::ready, sync::atomic::Ordering::SeqCst};
+use std::{
+    future::ready,
+    sync::atomic::{AtomicUsize, Ordering::SeqCst},
+};
 
 use super::{
     Args, Caller, Connection, Context, Router, Target, load::Amount, outbox::Closing, panics, running::Running,
@@ -14,7 +17,7 @@ pub struct Link {
     /// What `on_connect` and `on_disconnect` see.
     cx: Context,
     /// How far the `on_connect` hooks came.
-    passed: usize,
+    passed: AtomicUsize,
 }
 
 impl Router {
@@ -33,12 +36,12 @@ impl Router {
             (error, headers)
         };
         self.register(&connection).map_err(with_headers)?;
-        let mut link = Link { cx: cx.clone(), passed: 0 };
+        let link = Link { cx: cx.clone(), passed: 0.into() };
         let opening = async {
             Running::start(cx.clone(), Amount::bytes(0), ready(Ok(Args::json("")))).finished().await?;
             connection.restore().await?;
             cx.check_access()?;
-            cx.entry().hooks.connection.open(&cx, &mut link.passed).await
+            cx.entry().hooks.connection.open(&cx, &link.passed).await
         };
         let opened = panics::contain(opening).await;
         cx.plan().settle(&cx, opened.as_ref().map(drop));
@@ -84,14 +87,14 @@ impl Link {
 
 impl Drop for Link {
     fn drop(&mut self) {
-        let (cx, passed) = (self.cx.clone(), self.passed);
+        let (cx, passed) = (self.cx.clone(), *self.passed.get_mut());
         let connection = self.connection();
         connection.0.outbox.close(Closing { reason: Close::Gone, lingers: false });
         connection.close_open();
         connection.0.outbox.discard();
         match tokio::runtime::Handle::try_current() {
             Ok(runtime) if passed > 0 => drop(runtime.spawn(async move {
-                cx.entry().hooks.connection.close(&cx, passed).await;
+                panics::observe_until(cx.entry().hooks.connection.close(&cx, passed), cx.router().neglect()).await;
                 cx.router().unregister(cx.connection());
             })),
             _ => cx.router().unregister(connection),

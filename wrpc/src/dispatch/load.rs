@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-use super::{Connection, caller::Source};
+use super::{Connection, caller::Source, flood::Debts};
 use crate::{Error, Result};
 
 /// What an open subscription counts as besides its arguments, so that their number is bounded too.
@@ -62,12 +62,20 @@ impl Usage {
 #[derive(Default)]
 pub(super) struct Load {
     usage: Usage,
-    by_address: Mutex<HashMap<Source, Arc<Address>, foldhash::fast::RandomState>>,
+    addresses: Mutex<Addresses>,
+    pub(super) debts: Debts,
     draining: AtomicBool,
     pub(super) began_draining: CancellationToken,
     pub(super) overdue: CancellationToken,
     /// Told when something ends while draining.
     progress: Notify,
+}
+
+#[derive(Default)]
+struct Addresses {
+    known: HashMap<Source, Arc<Address>, foldhash::fast::RandomState>,
+    /// The last to fall idle stays known, since a queue or a binding comes back for each message.
+    idle: Option<Arc<Address>>,
 }
 
 /// One address's share of the load.
@@ -79,18 +87,18 @@ pub(super) struct Address {
 
 impl Load {
     pub(super) fn enter(&self, source: Source) -> Arc<Address> {
-        let mut by_address = self.by_address.lock();
         let new = |source: &Source| Address { source: source.clone(), usage: Usage::default(), connections: 0.into() };
-        Arc::clone(by_address.entry(source).or_insert_with_key(|source| Arc::new(new(source))))
+        Arc::clone(self.addresses.lock().known.entry(source).or_insert_with_key(|source| Arc::new(new(source))))
     }
 
     pub(super) fn leave(&self, address: Arc<Address>) {
-        let mut by_address = self.by_address.lock();
-        if Arc::strong_count(&address) == 2 {
-            by_address.remove(&address.source);
+        let mut addresses = self.addresses.lock();
+        let is_last = |address: &Arc<Address>| Arc::strong_count(address) == 2;
+        let leaving = if is_last(&address) { addresses.idle.replace(address) } else { Some(address) };
+        // It is dropped under the lock, so that the count is exact for the next to leave.
+        if let Some(address) = leaving.filter(is_last) {
+            addresses.known.remove(&address.source);
         }
-        // Under the lock, so that the count is exact for the next to leave.
-        drop(address);
     }
 
     pub(super) fn is_draining(&self) -> bool {
@@ -132,7 +140,7 @@ impl Load {
 impl Connection {
     /// Takes `amount` from the bounds of the connection, its address and the server.
     #[inline]
-    fn reserve(&self, amount: Amount) -> Result<()> {
+    pub(super) fn reserve(&self, amount: Amount) -> Result<()> {
         let bounds = self.router().bounds();
         let own = self.0.usage.add(amount, bounds.calls_per_connection, bounds.bytes_per_connection);
         let shared = self.add_shared(amount);
@@ -150,7 +158,7 @@ impl Connection {
     }
 
     #[inline]
-    fn release(&self, amount: Amount) {
+    pub(super) fn release(&self, amount: Amount) {
         self.0.usage.remove(amount);
         self.remove_shared(amount);
     }
@@ -211,6 +219,10 @@ impl Buffered {
         Self { connection: connection.clone(), bytes: 0 }
     }
 
+    pub(crate) fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.bytes
     }
@@ -236,7 +248,7 @@ impl Drop for Buffered {
 }
 
 /// A reservation that is given back when this is dropped.
-pub(super) struct Slot(Connection, Amount);
+pub(super) struct Slot(pub(super) Connection, pub(super) Amount);
 
 impl Slot {
     #[inline]

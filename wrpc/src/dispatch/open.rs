@@ -2,8 +2,9 @@
 //!
 //! Whoever takes an id out of here sends its last packet, so each gets exactly one.
 
-use std::{collections::HashMap, task::Poll};
+use std::{sync::atomic::Ordering::Relaxed, task::Poll};
 
+use foldhash::HashMap;
 use tokio::sync::oneshot;
 
 use super::{
@@ -59,12 +60,21 @@ impl Connection {
 
     #[inline]
     pub(super) fn is_in_flight(&self, id: &Id) -> bool {
-        let open = self.0.open.lock();
-        !open.calls.is_empty() && open.calls.contains_key(id)
+        self.0.may_have_calls.load(Relaxed) && {
+            let open = self.0.open.lock();
+            self.0.may_have_calls.store(!open.calls.is_empty(), Relaxed);
+            open.calls.contains_key(id)
+        }
     }
 
     pub(super) fn has_open_calls(&self) -> bool {
         !self.0.open.lock().calls.is_empty()
+    }
+
+    /// Whether other tasks may be about to send something too.
+    pub(super) fn has_other_senders(&self) -> bool {
+        let open = self.0.open.lock();
+        !open.calls.is_empty() || open.subscriptions.len() > 1
     }
 
     /// Answers a call at once if it can be, and otherwise gives it a task.
@@ -76,6 +86,7 @@ impl Connection {
         }
         let cx = running.cx.clone();
         if let Some(id) = &cx.0.id {
+            self.0.may_have_calls.store(true, Relaxed);
             self.0.open.lock().calls.insert(id.clone(), cx.clone());
         }
         tokio::spawn(async move {

@@ -1,6 +1,10 @@
 //! The packets that wait to be written to one connection.
 
-use std::{collections::VecDeque, task::Waker};
+use std::{
+    collections::VecDeque,
+    sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    task::Waker,
+};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
@@ -15,6 +19,9 @@ const OVERHEAD: usize = 48;
 #[derive(Default)]
 pub(super) struct Outbox {
     state: Mutex<Queued>,
+    /// What the reader asks after each packet, without the lock: `Queued::bytes`, and whether to close at once.
+    bytes: AtomicUsize,
+    is_closed: AtomicBool,
     room: Notify,
 }
 
@@ -55,20 +62,20 @@ impl Outbox {
     /// Queues an answer, and returns how many bytes now wait.
     #[inline]
     pub(super) fn push(&self, packet: Packet) -> usize {
-        Self::push_to(self.state.lock(), packet)
+        self.push_to(self.state.lock(), packet)
     }
 
     /// Like [`push`](Self::push), if `wanted` holds at that moment.
     #[inline]
     pub(super) fn push_if(&self, packet: Packet, wanted: impl FnOnce() -> bool) -> Option<usize> {
         let state = self.state.lock();
-        wanted().then(|| Self::push_to(state, packet))
+        wanted().then(|| self.push_to(state, packet))
     }
 
     /// Queues an event unless the connection is closing or too far behind, and tells whether it did.
     pub(super) fn push_event(&self, packet: Packet, most_bytes: usize) -> bool {
         let mut state = self.state.lock();
-        if state.closing.as_ref().is_some_and(|closing| !closing.lingers) {
+        if self.is_closed.load(Relaxed) {
             return false;
         }
         if packet.is_lossy() && state.bytes > COMFORTABLE {
@@ -81,15 +88,16 @@ impl Outbox {
             return false;
         }
         state.event_bytes += packet.as_bytes().len() + OVERHEAD;
-        Self::push_to(state, packet);
+        self.push_to(state, packet);
         true
     }
 
     #[inline]
-    fn push_to(mut state: MutexGuard<'_, Queued>, packet: Packet) -> usize {
+    fn push_to(&self, mut state: MutexGuard<'_, Queued>, packet: Packet) -> usize {
         state.bytes += packet.as_bytes().len() + OVERHEAD;
         state.packets.push_back(packet);
         let bytes = state.bytes;
+        self.bytes.store(bytes, Relaxed);
         Self::wake_writer(state);
         bytes
     }
@@ -108,16 +116,13 @@ impl Outbox {
         let mut state = self.state.lock();
         let lingers = closing.lingers;
         state.closing.get_or_insert(closing).lingers &= lingers;
+        self.is_closed.fetch_or(!lingers, Relaxed);
         Self::wake_writer(state);
     }
 
     /// Frees what will never be written.
     pub(super) fn discard(&self) {
         self.state.lock().packets = VecDeque::new();
-    }
-
-    pub(super) fn waiting(&self) -> usize {
-        self.state.lock().bytes
     }
 
     /// What waits, taken or not, besides events.
@@ -137,9 +142,11 @@ impl Outbox {
         }
     }
 
-    /// Stops wake-ups while the writer is running.
-    pub(super) fn resume(&self) {
-        self.state.lock().writer = None;
+    /// Stops wake-ups while the writer is running. Returns how many bytes wait.
+    pub(super) fn resume(&self) -> usize {
+        let mut state = self.state.lock();
+        state.writer = None;
+        state.bytes
     }
 
     /// Hands back what was taken, now written. With `refill` it takes what is queued, and tells whether that is anything.
@@ -147,6 +154,7 @@ impl Outbox {
         let mut state = self.state.lock();
         let was_full = state.bytes > COMFORTABLE;
         state.bytes -= std::mem::take(&mut taken.bytes);
+        self.bytes.store(state.bytes, Relaxed);
         state.event_bytes -= std::mem::take(&mut taken.event_bytes);
         if was_full && state.bytes <= COMFORTABLE {
             self.room.notify_waiters();
@@ -162,8 +170,7 @@ impl Outbox {
     /// Whether it is time to stop reading and write.
     #[inline]
     pub(super) fn has_grown_or_closed(&self, most_bytes: usize) -> bool {
-        let state = self.state.lock();
-        state.bytes > most_bytes || state.closing.as_ref().is_some_and(|closing| !closing.lingers)
+        self.bytes.load(Relaxed) > most_bytes || self.is_closed.load(Relaxed)
     }
 
     /// Has `writer` woken by the next packet or close. Returns whether packets wait already, and the close if one does.

@@ -23,8 +23,20 @@ pub(super) fn catch<T>(work: impl FnOnce() -> T) -> Result<T> {
 
 /// Runs work that has nobody to report to.
 pub(super) async fn observe(work: impl Future<Output = ()>) {
+    observe_until(work, std::future::pending()).await;
+}
+
+/// Like [`observe`], but drops the work if it is `overdue` first.
+pub(super) async fn observe_until(work: impl Future<Output = ()>, overdue: impl Future<Output = Error>) {
     static LOG: SparseLog = SparseLog::new();
-    if let Err(error) = contain(work.map(Ok)).await
+    let race = async {
+        tokio::select! {
+            biased;
+            () = work => Ok(()),
+            error = overdue => Err(error),
+        }
+    };
+    if let Err(error) = contain(race).await
         && let Some(unlogged) = LOG.admit_now()
     {
         tracing::error!(?error, unlogged, "a hook failed");

@@ -18,11 +18,14 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, Fuse, FusedFuture},
+};
 use tracing::Instrument;
 
 use super::{
-    Args, Call, Context, Kind, Output,
+    Args, Call, Context, Kind, Output, Router,
     context::Cancel,
     limits::{ArgValues, Stage},
     panics,
@@ -48,7 +51,13 @@ pub(super) fn run(
     let span = tracing::debug_span!("call", method = cx.descriptor().method(), traceparent = cx.trace_parent());
     let pipeline = async move {
         let progress = Progress::default();
-        let outcome = panics::contain(steps(&cx, args, &progress)).await;
+        let outcome = {
+            let mut steps = pin!(panics::contain(steps(&cx, args, &progress)).fuse());
+            match poll_fn(|task| Poll::Ready(steps.as_mut().poll(task))).await {
+                Poll::Ready(outcome) => outcome,
+                Poll::Pending => Box::pin(supervise(&cx, &progress, steps)).await,
+            }
+        };
         cx.connection().0.turns.take(&cx.0.ticket, Step::Handler);
         if !cx.is_opening() {
             cx.plan().settle(&cx, outcome.as_ref().map(drop));
@@ -56,7 +65,8 @@ pub(super) fn run(
         record(&cx, &outcome, progress.started.load(Relaxed));
         let (hooks, subscribed) = (&cx.entry().hooks, progress.subscribed.load(Relaxed));
         if subscribed > 0 || !(if outcome.is_ok() { hooks.on_response.is_empty() } else { hooks.on_error.is_empty() }) {
-            Box::pin(last_hooks(&cx, &outcome, subscribed)).await;
+            let neglect = cx.cancelled().then(|()| cx.router().neglect());
+            Box::pin(panics::observe_until(last_hooks(&cx, &outcome, subscribed), neglect)).await;
         }
         outcome
     };
@@ -90,10 +100,14 @@ async fn steps(cx: &Context, args: impl Future<Output = Result<Args>>, progress:
     };
     let args = args.await?;
     let mut handler = unit.dispatch(*index, Call::new(cx, &args, progress));
-    match poll_fn(|task| Poll::Ready(poll_handler(cx, progress, &mut handler, task))).await {
-        Poll::Ready(outcome) => outcome,
-        Poll::Pending => Box::pin(supervise(cx, progress, handler)).await,
-    }
+    poll_fn(|task| {
+        let outcome = handler.as_mut().poll(task);
+        if progress.started.load(Relaxed) {
+            connection.0.turns.take(&cx.0.ticket, Step::Handler);
+        }
+        outcome
+    })
+    .await
 }
 
 const NO_VALUES: &ArgValues = &ArgValues::new();
@@ -120,54 +134,51 @@ pub(super) fn charge<'a>(
     })
 }
 
-#[inline]
-fn poll_handler(
-    cx: &Context,
-    progress: &Progress,
-    handler: &mut BoxFuture<'_, Result<Output>>,
-    task: &mut std::task::Context<'_>,
-) -> Poll<Result<Output>> {
-    let outcome = handler.as_mut().poll(task);
-    if progress.started.load(Relaxed) {
-        cx.connection().0.turns.take(&cx.0.ticket, Step::Handler);
-    }
-    outcome
+/// Waits for `steps`, which were just polled, and drops them where the member or the bounds say so.
+async fn supervise<F>(cx: &Context, progress: &Progress, mut steps: Pin<&mut Fuse<F>>) -> Result<Output>
+where
+    F: Future<Output = Result<Output>>,
+{
+    let member = cx.descriptor();
+    // Each is made only when it is due, and a call that is simply answered needs none.
+    let (mut timeout, mut neglect) = (None, None);
+    let (mut cancelled, mut is_fresh) = (pin!(cx.cancelled().fuse()), true);
+    let mut poll_interruption = |task: &mut std::task::Context<'_>| {
+        let started = progress.started.load(Relaxed);
+        if let Some(deadline) = progress.deadline.get() {
+            let timeout = timeout.get_or_insert_with(|| Box::pin(cx.clock().sleep_until(*deadline).fuse()));
+            if timeout.poll_unpin(task).is_ready() {
+                cx.cancel(Cancel::TimedOut);
+                if !member.blocking {
+                    return Poll::Ready(Error::timeout());
+                }
+            }
+        }
+        // A thread cannot be stopped. Its caller has been answered, and its slot is kept until it ends.
+        if (started && member.blocking) || !(cancelled.is_terminated() || cancelled.as_mut().poll(task).is_ready()) {
+            return Poll::Pending;
+        }
+        match cx.abandonment().filter(|_| started && (member.abort_on_cancel || member.kind() == Kind::Subscription)) {
+            Some(error) => Poll::Ready(error),
+            None => neglect.get_or_insert_with(|| Box::pin(cx.router().neglect())).poll_unpin(task),
+        }
+    };
+    let outcome = poll_fn(|task| {
+        let outcome = if std::mem::take(&mut is_fresh) { Poll::Pending } else { steps.as_mut().poll(task) };
+        if outcome.is_ready() { outcome } else { poll_interruption(task).map(Err) }
+    })
+    .await;
+    panics::catch(|| steps.set(Fuse::terminated())).and(outcome)
 }
 
-/// Waits for a handler, and drops it where its member says so. The hooks before it are never dropped midway.
-async fn supervise(cx: &Context, progress: &Progress, mut handler: BoxFuture<'_, Result<Output>>) -> Result<Output> {
-    let member = cx.descriptor();
-    let mut interruption = pin!(async {
-        let timeout = async {
-            match progress.deadline.get() {
-                Some(deadline) => cx.clock().sleep_until(*deadline).await,
-                None => std::future::pending().await,
-            }
-            cx.cancel(Cancel::TimedOut);
-            Error::timeout()
-        };
-        let abandoned = async {
-            cx.cancelled().await;
-            if let Some(error) = cx.abandonment()
-                && (member.abort_on_cancel || member.kind() == Kind::Subscription)
-            {
-                return error;
-            }
-            Box::pin(cx.clock().sleep(cx.router().bounds().abandoned_timeout)).await;
-            Error::internal("the handler was still running at `Bounds::abandoned_timeout`, long after its caller left")
-        };
-        let error = tokio::select! {
-            error = timeout => error,
-            error = abandoned => error,
-        };
-        // A thread cannot be stopped. Its caller has been answered, and its slot is kept until it ends.
-        if member.blocking { std::future::pending().await } else { error }
-    });
-    poll_fn(|task| match poll_handler(cx, progress, &mut handler, task) {
-        Poll::Pending if progress.started.load(Relaxed) => interruption.as_mut().poll(task).map(Err),
-        outcome => outcome,
-    })
-    .await
+impl Router {
+    /// Waits for as long as the application's code may go on with nobody waiting for it.
+    pub(super) async fn neglect(&self) -> Error {
+        self.clock().sleep(self.bounds().abandoned_timeout).await;
+        Error::internal(
+            "a handler or hook was still running at `Bounds::abandoned_timeout`, long after its caller left",
+        )
+    }
 }
 
 async fn last_hooks(cx: &Context, outcome: &Result<Output>, subscribed: usize) {
@@ -195,7 +206,10 @@ pub(super) fn record(cx: &Context, outcome: &Result<Output>, started: bool) {
     match outcome {
         Ok(_) => cx.entry().successes.get_or_init(|| counter(200)).increment(1),
         Err(error) => {
-            counter(error.code()).increment(1);
+            match error.code() {
+                429 => cx.entry().refusals.get_or_init(|| counter(429)).increment(1),
+                code => counter(code).increment(1),
+            }
             // What a handler answers is work done, and the server's own troubles are not the caller's fault.
             // A cancellation has been counted already.
             if error.code() == 429 || (error.code() < 499 && !started) || cx.entry().handler.is_none() {

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     Error,
     protocol::{Close, Packet},
+    seldom::seldom,
 };
 
 /// Past this many unwritten bytes nothing more is read, so a peer that sends and never reads is held up.
@@ -67,6 +68,7 @@ impl Link {
             wire,
             taken: Taken::default(),
             unflushed: None,
+            is_gathering: false,
             linger: None,
             brake: Brake::default(),
             stall: Stall::default(),
@@ -74,9 +76,10 @@ impl Link {
             unwritten: Buffered::new(connection),
         };
         let close = {
-            let mut expiry = pin!(connection.expire_sessions());
+            let expiry = pin!(connection.expire_sessions());
+            let mut expiry = seldom(expiry);
             poll_fn(|task| {
-                let Poll::Pending = expiry.as_mut().poll(task);
+                let Poll::Pending = Pin::new(&mut expiry).poll(task);
                 pump.poll(task)
             })
             .await
@@ -94,6 +97,7 @@ struct Pump<'a, W> {
     taken: Taken,
     /// Until a flush ends, about how many bytes of answers the wire holds.
     unflushed: Option<usize>,
+    is_gathering: bool,
     /// Set once nothing more can be read.
     linger: Option<Pin<Box<Sleep>>>,
     brake: Brake<'a>,
@@ -116,8 +120,16 @@ enum Read {
 impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Pump<'_, W> {
     fn poll(&mut self, task: &mut std::task::Context<'_>) -> Poll<Close> {
         let outbox = &self.connection.0.outbox;
-        outbox.resume();
-        let read = self.read(task);
+        let waiting = outbox.resume();
+        // tokio runs a woken task next, so each handler that ends would have a write to itself. This lets the others
+        // that are ready go first.
+        self.is_gathering =
+            !self.is_gathering && (1..COMFORTABLE).contains(&waiting) && self.connection.has_other_senders();
+        if self.is_gathering {
+            task.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let read = self.read(waiting, task);
         let blocked = match self.poll_write(task) {
             Poll::Ready(Err(_)) => return Poll::Ready(Close::Gone),
             written => written.is_pending(),
@@ -145,9 +157,8 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Pump<'_,
         Poll::Pending
     }
 
-    fn read(&mut self, task: &mut std::task::Context<'_>) -> Read {
+    fn read(&mut self, before: usize, task: &mut std::task::Context<'_>) -> Read {
         let connection = self.connection;
-        let before = connection.0.outbox.waiting();
         if self.linger.is_some() {
             return Read::Waiting;
         } else if before > CONGESTED {

@@ -22,7 +22,8 @@ use crate::{
 pub(super) struct Running {
     pub(super) cx: Context,
     pipeline: Option<BoxFuture<'static, Result<Output>>>,
-    slot: Option<Slot>,
+    /// Given back when this is dropped. A [`Slot`] would cost each call one more handle on its connection.
+    reserved: Option<Amount>,
 }
 
 impl Running {
@@ -33,15 +34,15 @@ impl Running {
         amount: Amount,
         args: impl Future<Output = Result<Args>> + Send + 'static,
     ) -> Self {
-        let (pipeline, slot) = match Slot::reserve(cx.connection(), amount) {
-            Ok(slot) => (pipeline::run(cx.clone(), args), Some(slot)),
+        let (pipeline, reserved) = match cx.connection().reserve(amount) {
+            Ok(()) => (pipeline::run(cx.clone(), args), Some(amount)),
             Err(refusal) => {
                 let refusal = Err(refusal);
                 pipeline::record(&cx, &refusal, false);
                 (Box::pin(ready(refusal)) as BoxFuture<'static, _>, None)
             }
         };
-        Self { cx, pipeline: Some(pipeline), slot }
+        Self { cx, pipeline: Some(pipeline), reserved }
     }
 
     /// The call, event or subscription that a packet asks for.
@@ -75,11 +76,17 @@ impl Running {
     /// Runs as far as it can without waiting, which for most calls is to the end.
     #[inline]
     pub(super) fn advance(&mut self) -> Poll<Result<Output>> {
-        let outcome = self.poll(&mut std::task::Context::from_waker(Waker::noop()));
+        let outcome = self.advance_alone();
         if outcome.is_pending() {
             self.cx.connection().0.turns.hold(&self.cx.0.ticket);
         }
         outcome
+    }
+
+    /// Like [`advance`](Self::advance), where no other packet follows.
+    #[inline]
+    pub(super) fn advance_alone(&mut self) -> Poll<Result<Output>> {
+        self.poll(&mut std::task::Context::from_waker(Waker::noop()))
     }
 
     #[inline]
@@ -98,9 +105,6 @@ impl Running {
 
     /// Waits for what the caller is to be told, which a cancellation or a deadline can decide before the handler ends.
     pub(super) async fn answer(&mut self) -> Result<Output> {
-        if let Poll::Ready(outcome) = poll_fn(|task| Poll::Ready(self.poll(task))).await {
-            return outcome;
-        }
         let cx = self.cx.clone();
         let deadline = async {
             match cx.deadline() {
@@ -122,9 +126,10 @@ impl Running {
 impl Drop for Running {
     #[inline]
     fn drop(&mut self) {
-        let Some(pipeline) = self.pipeline.take() else { return };
+        let Some(amount) = self.reserved else { return };
+        let Some(pipeline) = self.pipeline.take() else { return self.cx.connection().release(amount) };
         self.cx.cancel(Cancel::Disconnected);
-        let slot = self.slot.take();
+        let slot = Slot(self.cx.connection().clone(), amount);
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             runtime.spawn(async move {
                 let _slot = slot;

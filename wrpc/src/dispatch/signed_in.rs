@@ -1,6 +1,9 @@
 //! The session that a connection holds, and what follows when it changes.
 
-use std::sync::{Arc, Weak};
+use std::sync::{
+    Arc, Weak,
+    atomic::{AtomicBool, Ordering::SeqCst},
+};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OnceCell};
@@ -16,6 +19,8 @@ use crate::{
 #[derive(Default)]
 pub(super) struct SignedIn {
     state: Mutex<State>,
+    /// Whether `state` has ever changed, which spares an anonymous caller its lock.
+    has_changed: AtomicBool,
     restored: OnceCell<Result<()>>,
     changed: Notify,
 }
@@ -129,6 +134,7 @@ impl Connection {
             return;
         }
         let is_demoted = matches!((&*state, &session), (State::Held(old, _), Some(new)) if !new.covers(old));
+        self.0.signed_in.has_changed.store(true, SeqCst);
         *state = session.clone().map_or(State::Lapsed, |session| State::Held(session, holding));
         // Still under the lock, so that no subscription passes its access check in between.
         self.end_subscriptions(|cx| match (cx.session(), &session) {
@@ -175,6 +181,9 @@ impl Context {
     #[inline]
     pub(super) fn check_access(&self) -> Result<()> {
         let connection = self.connection();
+        if !connection.0.signed_in.has_changed.load(SeqCst) && self.descriptor().access() == Access::Public {
+            return Ok(());
+        }
         match &*connection.0.signed_in.state.lock() {
             State::Held(session, _) if connection.is_current(session) => {
                 *self.0.session.lock() = Some(session.clone());

@@ -13,7 +13,10 @@ use std::{
 };
 
 use axum::{body::Body, extract::ConnectInfo, response::Response};
-use futures_util::future::{Either, select};
+use futures_util::{
+    FutureExt,
+    future::{Either, select},
+};
 use http::Request;
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
@@ -28,6 +31,7 @@ use super::deadline::HeadTimer;
 use crate::{
     Error,
     protocol::encode,
+    seldom::seldom,
     sparse::SparseLog,
     transport::{
         ClientAddress,
@@ -120,7 +124,7 @@ impl Host {
         });
         let refusals = &AtomicU8::new(0);
         let service = service_fn(|request| async move {
-            let Ok(response) = self.answer(peer, request).await;
+            let response = self.answer(peer, request).await;
             if response.status().is_client_error() && refusals.fetch_add(1, Relaxed).is_multiple_of(REFUSALS_PER_TURN) {
                 tokio::task::yield_now().await;
             }
@@ -128,8 +132,7 @@ impl Host {
         });
         let mut connection = builder.serve_connection(TokioIo::new(stream), service).with_upgrades();
 
-        let draining = self.draining.child_token();
-        let outcome = match select(&mut connection, pin!(draining.cancelled())).await {
+        let outcome = match select(&mut connection, seldom(pin!(self.draining.cancelled()))).await {
             Either::Left((outcome, _)) => outcome,
             Either::Right(_) => {
                 Pin::new(&mut connection).graceful_shutdown();
@@ -145,18 +148,17 @@ impl Host {
         }
     }
 
-    async fn answer(&self, peer: SocketAddr, mut request: Request<Incoming>) -> Result<Response, Infallible> {
-        if let Some(application) = &self.application {
-            let (mut head, body) = request.into_parts();
-            if !self.endpoint.claims(&head) {
-                let client = self.endpoint.settings.gate.proxies.client(peer.ip(), &head.headers);
-                head.extensions.insert(ConnectInfo(peer));
-                head.extensions.insert(ClientAddress(client));
-                return Box::pin(application.clone().oneshot(Request::from_parts(head, Body::new(body)))).await;
-            }
-            request = Request::from_parts(head, body);
-        }
-        Ok(self.endpoint.answer(Peer { address: peer.ip(), tls: self.uses_tls() }, request).await)
+    #[inline]
+    fn answer(&self, peer: SocketAddr, request: Request<Incoming>) -> impl Future<Output = Response> + '_ {
+        let (mut head, body) = request.into_parts();
+        let Some(application) = self.application.as_ref().filter(|_| !self.endpoint.claims(&head)) else {
+            return Either::Left(self.endpoint.answer(Peer { address: peer.ip(), tls: self.uses_tls() }, head, body));
+        };
+        let client = self.endpoint.settings.gate.proxies.client(peer.ip(), &head.headers);
+        head.extensions.insert(ConnectInfo(peer));
+        head.extensions.insert(ClientAddress(client));
+        let answering = Box::pin(application.clone().oneshot(Request::from_parts(head, Body::new(body))));
+        Either::Right(answering.map(|Ok(response)| response))
     }
 
     /// Says why if that takes no waiting, since a socket over the cap must cost nothing.

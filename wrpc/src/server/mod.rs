@@ -171,7 +171,10 @@ impl Server {
         let base = &endpoint.settings.base_path;
         let paths = [base.clone(), format!("{base}/"), format!("{base}/{{*path}}"), endpoint.readiness_path.clone()];
         let api = any(async move |request: Request| match peer_address(request.extensions()) {
-            Ok(address) => endpoint.answer(Peer { address, tls: false }, request).await,
+            Ok(address) => {
+                let (head, body) = request.into_parts();
+                endpoint.answer(Peer { address, tls: false }, head, body).await
+            }
             Err(error) => response::refused(&error, Shape::Bare, Default::default()),
         });
         let routes = self.application.unwrap_or_default();

@@ -35,6 +35,9 @@ pub(crate) async fn measure(site: &Site, duration: Duration) -> Result {
             floods.push((format!("{kind}, {}", way.0), Box::pin(of_packets(way.clone(), message.clone()))));
         }
     }
+    for way in [site.persistent.first(), site.persistent.last()].into_iter().flatten() {
+        floods.push((format!("refused calls, {}, coming back", way.0), Box::pin(coming_back(way.clone()))));
+    }
     let handshake = "GET /api HTTP/1.1\r\nhost: localhost\r\nconnection: upgrade\r\nupgrade: websocket\r\n\
                      sec-websocket-version: 13\r\nsec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n";
     floods.push(("protocol pings, ws".into(), Box::pin(of_bytes(site.address, handshake, b"\x89\x80\0\0\0\0"))));
@@ -71,6 +74,16 @@ async fn p99(site: &Site, duration: Duration) -> Result<Duration> {
 pub(crate) async fn without_end(way: Way) -> Result {
     loop {
         of_packets(way.clone(), refused_call()).await?;
+    }
+}
+
+/// Leaves for a new connection as soon as it is slowed.
+async fn coming_back(way: Way) -> Result {
+    loop {
+        tokio::time::timeout(Duration::from_millis(100), of_packets(way.clone(), refused_call()))
+            .await
+            .ok()
+            .transpose()?;
     }
 }
 

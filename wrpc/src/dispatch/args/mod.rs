@@ -14,7 +14,7 @@ use serde_path_to_error::{Segment, Track};
 
 pub(crate) use self::fields::{Fields, Place};
 use self::{binder::Binder, parts::Parts};
-use super::entry::Entry;
+use super::{entry::Entry, load::Buffered};
 use crate::{Error, Result, protocol::Issue};
 
 /// A call's arguments, not yet decoded.
@@ -26,19 +26,26 @@ pub(crate) struct Args {
     fields: Option<Box<Fields>>,
     /// The text of a second attempt, with `21.0` as `21`. Decoded values may borrow from it.
     retried: OnceLock<Option<Box<str>>>,
+    /// Counts a body that came after its call had its slot.
+    _counted: Option<Buffered>,
 }
 
 impl Args {
     /// Arguments as JSON text. Empty text stands for none.
     pub(crate) fn json(text: impl Into<String>) -> Self {
-        Self { json: text.into(), fields: None, retried: OnceLock::new() }
+        Self { json: text.into(), fields: None, retried: OnceLock::new(), _counted: None }
     }
 
     /// The arguments of a REST call: its fields, and its JSON body if it has one.
     #[inline]
     pub(crate) fn bound(fields: Fields, body: &str) -> Self {
         let json = if matches!(body.trim_ascii(), "" | "null") { "" } else { body };
-        Self { json: json.into(), fields: (!fields.is_empty()).then(|| Box::new(fields)), retried: OnceLock::new() }
+        Self { fields: (!fields.is_empty()).then(|| Box::new(fields)), ..Self::json(json) }
+    }
+
+    #[inline]
+    pub(crate) fn counted_by(self, counted: Option<Buffered>) -> Self {
+        Self { _counted: counted, ..self }
     }
 
     /// The arguments of a packet for this member.

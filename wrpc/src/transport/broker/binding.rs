@@ -1,6 +1,6 @@
 //! Serves a router at a service's address.
 
-use std::{fmt, future::ready, iter, pin::pin, sync::Arc, time::Duration};
+use std::{fmt, iter, pin::pin, sync::Arc, time::Duration};
 
 use futures_util::{FutureExt, StreamExt};
 use tokio::task::JoinSet;
@@ -12,7 +12,7 @@ use super::{
     session::Sessions,
 };
 use crate::{
-    Caller, Error, Result, Router,
+    Caller, Connection, Error, Result, Router,
     dispatch::consume::Unfinished,
     transport::{ForwardingHeader, request::relayed::Senders},
 };
@@ -111,18 +111,20 @@ impl Binding {
         (caller.with_transport("broker"), readable)
     }
 
-    async fn answer(self: Arc<Self>, back: Channel, request: Message) {
+    fn answer(&self, back: Channel, request: Message) -> impl Future<Output = ()> + use<> {
         let (caller, readable) = self.caller(&request);
-        let answer = self.router.exchange(caller, request.body.len(), ready(readable.map(|()| request.body))).await;
-        let response = Message::new(answer.body).with_http_headers(&answer.headers);
-        let body = response.body.clone();
-        let sent = async {
-            let Err(error) = back.send(Kind::Response, response).await else { return Ok(()) };
-            back.send(Kind::Response, Message::new(frames::in_place_of(&body, error)?)).await
-        };
-        if let Err(error) = sent.await {
-            metrics::counter!("wrpc_broker_dropped_total", "cause" => "unsent").increment(1);
-            tracing::debug!(?error, "could not send a response");
+        let answer = Connection::alone(&self.router, caller).exchange(readable.map(|()| request.body));
+        let response =
+            answer.map(|answer| (Message::new(answer.body).with_http_headers(&answer.headers), answer.unwritten));
+        async move {
+            let (response, _unwritten) = response.await;
+            let body = response.body.clone();
+            let Err(error) = back.send(Kind::Response, response).await else { return };
+            let refusal = async { back.send(Kind::Response, Message::new(frames::in_place_of(&body, error)?)).await };
+            if let Err(error) = refusal.await {
+                metrics::counter!("wrpc_broker_dropped_total", "cause" => "unsent").increment(1);
+                tracing::debug!(?error, "could not send a response");
+            }
         }
     }
 }
@@ -232,7 +234,7 @@ impl Instance {
             return;
         }
         match (kind, Channel::back(&self.bus, &mut message)) {
-            (Some(Kind::Request), Some(back)) => self.begin(Arc::clone(&self.binding).answer(back, message)),
+            (Some(Kind::Request), Some(back)) => self.begin(self.binding.answer(back, message)),
             (Some(Kind::Hello), Some(back)) => drop(self.tasks.spawn(self.sessions.open(back, &message))),
             _ => {
                 metrics::counter!("wrpc_broker_dropped_total", "cause" => "unreadable").increment(1);

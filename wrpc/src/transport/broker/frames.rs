@@ -1,13 +1,15 @@
 //! The messages of the binding, for both of its ends.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 
 use super::{Bus, Message, unavailable};
 use crate::{
     Error, Result,
     protocol::{self, Envelope, PacketType, encode},
+    transport::queue::FORMAT,
 };
 
 pub(super) const INBOX: &str = "wrpc-inbox";
@@ -51,11 +53,14 @@ impl Kind {
     }
 }
 
-/// A header's name, which needs no copy if it is one that most messages have.
-#[cfg(feature = "nats")]
-pub(super) fn header_name(name: &str) -> std::borrow::Cow<'static, str> {
-    let usual = [KIND, CORRELATION, TEXT, SEQUENCE, crate::transport::queue::FORMAT.0];
-    usual.into_iter().find(|usual| *usual == name).map_or_else(|| name.to_owned().into(), Into::into)
+/// The name of a header that most messages have, and that therefore needs no copy.
+pub(super) fn usual_header(name: &str) -> Option<&'static str> {
+    const QUOTA: [&str; 3] = ["x-ratelimit-limit", "x-ratelimit-remaining", "x-ratelimit-reset"];
+    [KIND, CORRELATION, TEXT, SEQUENCE, FORMAT.0].into_iter().chain(QUOTA).find(|usual| *usual == name)
+}
+
+pub(super) fn header_name(name: &str) -> Cow<'static, str> {
+    usual_header(name).map_or_else(|| name.to_owned().into(), Into::into)
 }
 
 pub(super) fn service_address(service: &str) -> String {
@@ -98,11 +103,11 @@ impl Channel {
         Some(Self { bus: Arc::clone(bus), to, id: correlation(message).unwrap_or_default().to_owned(), reply_to: None })
     }
 
-    pub(super) async fn send(&self, kind: Kind, message: Message) -> Result<()> {
+    pub(super) fn send(&self, kind: Kind, message: Message) -> BoxFuture<'_, Result<()>> {
         let name = Kind::NAMES[kind as usize].1;
         let mut message = message.with_header(KIND, name).with_header(CORRELATION, &self.id).with_header(TEXT, "1");
         message.reply_to.clone_from(&self.reply_to);
-        self.bus.send(&self.to, message).await
+        self.bus.send(&self.to, message)
     }
 
     /// Sends the packet after the last one that `sent` counts.

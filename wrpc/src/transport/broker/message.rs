@@ -47,10 +47,13 @@ impl Message {
     }
 
     /// Adds those of `headers` that are text.
+    #[cfg(feature = "http")]
     pub(crate) fn with_http_headers(mut self, headers: &HeaderMap) -> Self {
         let copy = |(name, value): (&HeaderName, &HeaderValue)| {
-            Some((name.to_string().into(), str::from_utf8(value.as_bytes()).ok()?.to_owned()))
+            Some((super::frames::header_name(name.as_str()), str::from_utf8(value.as_bytes()).ok()?.to_owned()))
         };
+        // With room for the framing that follows.
+        self.headers.reserve(headers.len() + 3);
         self.headers.extend(headers.iter().filter_map(copy));
         self
     }

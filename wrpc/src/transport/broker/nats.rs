@@ -10,7 +10,7 @@ use std::{
 
 use async_nats::{
     Client, ConnectOptions, HeaderMap, HeaderName, PublishError, ServerAddr, Subject, Subscriber,
-    client::PublishErrorKind, jetstream,
+    client::PublishErrorKind, connection::State, jetstream,
 };
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, future::BoxFuture};
@@ -89,6 +89,10 @@ impl Bus for NatsBroker {
         Box::pin(async move {
             let (subject, headers) = (direct(address), write_headers(message.headers)?);
             let sent = match message.reply_to {
+                // The client would keep it, and have it run long after its caller was told of a timeout.
+                Some(_) if self.client.connection_state() != State::Connected => {
+                    return Err(unavailable("the connection to NATS is down"));
+                }
                 Some(reply) => self.client.publish_with_reply_and_headers(subject, reply, headers, message.body).await,
                 None => self.client.publish_with_headers(subject, headers, message.body).await,
             };
@@ -191,7 +195,10 @@ pub(in crate::transport) fn write_headers(headers: Vec<(Cow<'static, str>, Strin
     let mut written = HeaderMap::new();
     for (name, value) in headers {
         let invalid = |_| Error::internal(format!("{name:?} cannot be the name of a header"));
-        written.append(HeaderName::try_from(&*name).map_err(invalid)?, value);
+        match frames::usual_header(&name) {
+            Some(usual) => written.append(HeaderName::from_static(usual), value),
+            None => written.append(HeaderName::try_from(&*name).map_err(invalid)?, value),
+        }
     }
     Ok(written)
 }

@@ -17,6 +17,9 @@ use crate::{
     transport::{Close, Frame, Link, Packet, join},
 };
 
+/// How much may wait for a session that is slowed for flooding. Its sender feels none of that, so it is closed instead.
+const SLOWED_BYTES: usize = 256 << 10;
+
 pub(super) struct Sessions {
     binding: Arc<Binding>,
     bus: Arc<dyn Bus>,
@@ -46,6 +49,9 @@ impl Unread {
     fn add(&mut self, packet: &Bytes, most: usize) -> Result<(), Close> {
         if self.bytes > most {
             return Err(Close::Application("sending too fast".into()));
+        } else if self.bytes > SLOWED_BYTES && self.counted.as_ref().is_some_and(|it| it.connection().close_if_slowed())
+        {
+            return Err(Close::Flood);
         }
         self.set(self.bytes + weight(packet) as usize)
     }

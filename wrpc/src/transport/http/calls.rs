@@ -1,11 +1,17 @@
 //! The three ways to call over HTTP: a packet, a conventional path and a declared route.
 
 use axum::response::Response;
+use futures_util::FutureExt;
 use http::{HeaderValue, Method, header, request::Parts};
 
-use super::{Endpoint, content::Content, response, upload::Upload};
+use super::{
+    Endpoint,
+    content::Content,
+    response,
+    upload::{Received, Upload},
+};
 use crate::{
-    Caller, Error, Result,
+    Connection, Eager, Error, Result,
     dispatch::{Fields, Kind, Place, Shape, Target, routes::Match},
     transport::request::{Source, Visitor, foreign_origin},
 };
@@ -85,14 +91,21 @@ impl Endpoint {
         }
     }
 
-    pub(super) async fn call(&self, mut visitor: Visitor, wanted: Wanted, head: Parts, mut upload: Upload) -> Response {
+    #[inline]
+    pub(super) fn call(
+        &self,
+        mut visitor: Visitor,
+        wanted: Wanted,
+        head: Parts,
+        mut upload: Upload,
+    ) -> Eager<'static, Response> {
         let is_read = matches!(head.method, Method::GET | Method::HEAD);
         let shape = wanted.shape();
         if is_read && matches!(wanted, Wanted::Procedure(_, Shape::Bare, _)) {
             // A cache would store the answer under the URL alone.
             upload = Upload::Whole(Ok(bytes::Bytes::new()));
         } else if visitor.source == Source::Link {
-            return response::refused(&foreign_origin(None), shape, Default::default());
+            return Eager::now(response::refused(&foreign_origin(None), shape, Default::default()));
         } else if is_read && visitor.passive {
             // Only a declared GET promises to change nothing. Any procedure has a conventional path, so a link in a
             // mail or an image in a comment must not act for whoever opens it, nor sign them in as someone else.
@@ -104,22 +117,36 @@ impl Endpoint {
             Ok(caller) => (caller.with_extensions(head.extensions), wanted),
             Err(error) => (visitor.anonymous(), Wanted::refusal(shape, error)),
         };
-        let (caller, size) = (caller.with_transport("http"), upload.size());
+        let caller = caller.with_transport("http");
         let answer = match wanted {
-            Wanted::Packet => self.router.exchange(caller, size, async { content.packet(upload.read().await?) }).await,
-            Wanted::Procedure(target, shape, fields) => {
-                let args = async { content.args(upload.read().await?, fields?) };
-                self.router.invoke(caller, target, shape, size, args).await
+            Wanted::Packet => {
+                let connection = Connection::alone(&self.router, caller);
+                let body = upload.read(&connection);
+                let exchange =
+                    move |body: Result<Received>| connection.exchange(body.and_then(|body| content.packet(body.bytes)));
+                match body.try_now() {
+                    Ok(body) => exchange(body),
+                    Err(body) => Eager::later(body.then(exchange)),
+                }
             }
-            Wanted::Refusal(refusal) => return Box::pin(self.refuse(visitor, caller, *refusal)).await,
+            Wanted::Procedure(target, shape, fields) => {
+                let (connection, size) = (Connection::alone(&self.router, caller), upload.size_at_hand());
+                // Not `Eager::map`, which would read the arguments before the first limits.
+                let args = FutureExt::map(upload.read(&connection), |body| {
+                    let Received { bytes, counted } = body?;
+                    Ok(content.args(bytes, fields?)?.counted_by(counted))
+                });
+                connection.invoke(target, shape, size, args)
+            }
+            Wanted::Refusal(refusal) => {
+                let Refusal { error, shape, allow } = *refusal;
+                self.router.refuse(caller, shape, error).map(|mut answer| {
+                    answer.headers.extend(allow.map(|allow| (header::ALLOW, allow)));
+                    answer
+                })
+            }
         };
-        response::answered(answer, visitor)
-    }
-
-    async fn refuse(&self, visitor: Visitor, caller: Caller, refusal: Refusal) -> Response {
-        let mut answer = self.router.refuse(caller, refusal.shape, refusal.error).await;
-        answer.headers.extend(refusal.allow.map(|allow| (header::ALLOW, allow)));
-        response::answered(answer, visitor)
+        answer.map(move |answer| response::answered(answer, visitor))
     }
 }
 

@@ -12,10 +12,8 @@ use mime::Mime;
 use crate::{
     Error, Result,
     dispatch::{Args, Fields, Place},
-    protocol::check_depth,
+    protocol::{check_depth, without_bom},
 };
-
-const BOM: &[u8] = "\u{feff}".as_bytes();
 
 /// What the headers say of a body. They say nothing wrong until there is one.
 pub(crate) struct Content(Result<Format>);
@@ -45,7 +43,7 @@ impl Content {
     /// The arguments in a body and in the fields of its URL.
     pub(crate) fn args(self, body: Bytes, mut fields: Fields) -> Result<Args> {
         let (format, body) = self.check(body)?;
-        let text = str::from_utf8(&body).map_err(|error| not_utf8(format, error))?;
+        let text = simdutf8::compat::from_utf8(&body).map_err(|error| not_utf8(format, error))?;
         if !format.form {
             check_depth(text)?;
             return Ok(Args::bound(fields, text));
@@ -66,8 +64,8 @@ impl Content {
             return Ok((Format::default(), body));
         }
         let format = self.0?;
-        if body.starts_with(BOM) {
-            body.advance(BOM.len());
+        if let mark @ 1.. = body.len() - without_bom(&body).len() {
+            body.advance(mark);
         } else if format.ascii_only && !body.is_ascii() || is_wide(&body) {
             return Err(unsupported("The body is not in UTF-8, which is the only charset that is read"));
         }

@@ -14,18 +14,22 @@ use std::time::Duration;
 
 use axum::{BoxError, body::Body, response::Response};
 use bytes::Bytes;
-use http::{HeaderMap, HeaderValue, Method, Request, StatusCode, Version, header, request::Parts};
+use http::{HeaderMap, HeaderValue, Method, StatusCode, Version, header, request::Parts};
 use tokio_util::sync::CancellationToken;
 
 pub use self::peer::ClientAddress;
-use self::{calls::Wanted, cors::Cors, upload::Upload};
+use self::{
+    calls::Wanted,
+    cors::Cors,
+    upload::{Unread, Upload},
+};
 pub(crate) use self::{
     peer::peer_address,
     stall::{StallGuard, linger},
     tasks::Tasks,
 };
 use super::request::{Gate, Peer, Visitor};
-use crate::{Router, dispatch::Shape};
+use crate::{Eager, Router, dispatch::Shape};
 
 /// What [`Server`](crate::Server)'s setters say about requests.
 #[derive(Clone, Debug)]
@@ -101,54 +105,59 @@ impl Endpoint {
             || self.relative(head).is_some_and(|path| !self.settings.base_path.is_empty() || knows(path))
     }
 
-    pub(crate) async fn answer<B>(&self, peer: Peer, request: Request<B>) -> Response
+    /// hyper moves this future for each request, so all that seldom waits is kept out of it.
+    #[inline]
+    pub(crate) fn answer<B>(&self, peer: Peer, head: Parts, body: B) -> impl Future<Output = Response>
     where
         B: hyper::body::Body<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
-        let (head, body) = request.into_parts();
         let (most, patience) = (self.router.bounds().message_bytes, self.settings.body_timeout);
-        let (upload, unread) = Upload::begin(body, &head.headers, most, patience).await;
-        let (is_read, version) = (matches!(head.method, Method::GET | Method::HEAD), head.version);
+        async move {
+            let (upload, unread) = Upload::begin(body, head.headers.contains_key(header::EXPECT), most, patience).await;
+            self.admit(peer, head, upload, unread).await
+        }
+    }
 
-        let mut response = match self.settings.gate.admit(peer, &head.uri, &head.headers) {
-            Ok(visitor) => {
-                let grant = self.cors.grant(visitor.source, &head);
-                let mut response = self.route(visitor, head, upload).await;
-                grant.into_iter().for_each(|grant| grant.apply(response.headers_mut()));
-                response
-            }
+    fn admit(&self, peer: Peer, head: Parts, upload: Upload, unread: Unread) -> Eager<'_, Response> {
+        let (is_read, version) = (matches!(head.method, Method::GET | Method::HEAD), head.version);
+        let (grant, response) = match self.settings.gate.admit(peer, &head.uri, &head.headers) {
+            Ok(visitor) => (self.cors.grant(visitor.source, &head), self.route(visitor, head, upload)),
             Err(error) => {
                 let shape = if self.relative(&head) == Some("/") { Shape::Callback } else { Shape::Bare };
-                response::refused(&error, shape, HeaderMap::new())
+                (None, Eager::now(response::refused(&error, shape, HeaderMap::new())))
             }
         };
-        if is_read && response.status() != StatusCode::SWITCHING_PROTOCOLS {
-            self.guide_caches(response.headers_mut());
-        }
-        if unread.is_left() && version <= Version::HTTP_11 {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
-        }
-        response
+        response.map(move |mut response| {
+            grant.into_iter().for_each(|grant| grant.apply(response.headers_mut()));
+            if is_read && response.status() != StatusCode::SWITCHING_PROTOCOLS {
+                self.guide_caches(response.headers_mut());
+            }
+            if unread.is_left() && version <= Version::HTTP_11 {
+                response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            }
+            response
+        })
     }
 
     /// Hands a request that the gate let in to its transport.
-    async fn route(&self, visitor: Visitor, head: Parts, upload: Upload) -> Response {
+    #[inline]
+    fn route(&self, visitor: Visitor, head: Parts, upload: Upload) -> Eager<'_, Response> {
         let wanted = match self.relative(&head) {
             // Neither a preflight nor a probe counts against a limit.
             _ if head.method == Method::OPTIONS => {
-                return response::new(StatusCode::NO_CONTENT, HeaderMap::new(), Body::empty());
+                return Eager::now(response::new(StatusCode::NO_CONTENT, HeaderMap::new(), Body::empty()));
             }
-            _ if head.uri.path() == self.readiness_path => return self.readiness(),
+            _ if head.uri.path() == self.readiness_path => return Eager::now(self.readiness()),
             #[cfg(feature = "ws")]
-            Some("/") if super::ws::is_handshake(&head) => return Box::pin(super::ws::open(self, visitor, head)).await,
+            Some("/") if super::ws::is_handshake(&head) => return Eager::later(super::ws::open(self, visitor, head)),
             #[cfg(feature = "sse")]
             Some(path) if super::sse::claims(&head, path) => {
-                return Box::pin(super::sse::answer(self, visitor, head, upload)).await;
+                return Eager::later(super::sse::answer(self, visitor, head, upload));
             }
             Some(path) => self.look_up(&head, path),
             None => Wanted::unknown_route(),
         };
-        self.call(visitor, wanted, head, upload).await
+        self.call(visitor, wanted, head, upload)
     }
 
     /// The path under the base path, with a slash before it and none after.

@@ -7,11 +7,14 @@ use std::{
     time::Duration,
 };
 
+use smallvec::SmallVec;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf},
     time::{Sleep, timeout},
 };
 
+/// Up to this size, a copy and a plain `send` cost less than a `writev`.
+const JOINED: usize = 2 << 10;
 const LINGER: Duration = Duration::from_secs(5);
 const LINGER_IN_SILENCE: Duration = Duration::from_millis(500);
 
@@ -58,7 +61,12 @@ impl<T: AsyncWrite + Unpin> AsyncWrite for StallGuard<T> {
         task: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        self.guard(task, |stream, task| stream.poll_write_vectored(task, slices))
+        if slices.iter().map(|slice| slice.len()).sum::<usize>() > JOINED {
+            return self.guard(task, |stream, task| stream.poll_write_vectored(task, slices));
+        }
+        let mut joined = SmallVec::<[u8; JOINED]>::new();
+        slices.iter().for_each(|slice| joined.extend_from_slice(slice));
+        self.poll_write(task, &joined)
     }
 
     fn is_write_vectored(&self) -> bool {

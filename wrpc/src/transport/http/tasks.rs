@@ -1,8 +1,12 @@
 //! The tasks that a server's connections run in.
 
-use futures_util::FutureExt as _;
+use std::pin::pin;
+
+use futures_util::future::select;
 use tokio::sync::watch;
-use tokio_util::{future::FutureExt as _, sync::CancellationToken};
+use tokio_util::sync::CancellationToken;
+
+use crate::seldom::seldom;
 
 /// Tasks that a shutdown can wait for, and then end.
 #[derive(Clone, Debug, Default)]
@@ -14,9 +18,11 @@ pub(crate) struct Tasks {
 
 impl Tasks {
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
-        let running = self.running.subscribe();
-        // Every poll locks the token, so each task has a token of its own.
-        tokio::spawn(task.with_cancellation_token_owned(self.ended.child_token()).map(|_| drop(running)));
+        let (task, running, ended) = (Box::pin(task), self.running.subscribe(), self.ended.clone());
+        tokio::spawn(async move {
+            drop(select(seldom(pin!(ended.cancelled())), task).await);
+            drop(running);
+        });
     }
 
     /// Waits until no task is left.

@@ -1,31 +1,26 @@
 //! Reads a request's body within a size and a time.
 
 use std::{
-    future::poll_fn,
-    pin::{Pin, pin},
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    task::Poll,
     time::Duration,
 };
 
 use axum::{BoxError, body::Body};
 use bytes::{Bytes, BytesMut};
-use http::{HeaderMap, header::EXPECT};
+use futures_util::FutureExt;
 use http_body_util::BodyExt;
 use hyper::body::Body as HttpBody;
 use tokio::time::timeout;
 
-use crate::{Error, Result};
+use crate::{Connection, Eager, Error, Result, dispatch::Buffered};
 
 /// A small body is read before the call begins, if it comes promptly. A refusal then leaves the connection fit for
-/// the next request, and a body of unknown length is counted at its true size.
+/// the next request.
 const SMALL: usize = 64 << 10;
 const PROMPTLY: Duration = Duration::from_millis(100);
-/// A body of unknown length is worth a longer wait: if it is late, it counts as the largest that it could be.
-const PROMPTLY_IF_UNSIZED: Duration = Duration::from_secs(5);
 
 /// A request's body, of which little or nothing has been read.
 pub(crate) enum Upload {
@@ -39,6 +34,13 @@ pub(crate) struct Arriving {
     unread: Unread,
 }
 
+/// A whole body.
+pub(crate) struct Received {
+    pub(crate) bytes: Bytes,
+    /// Counts one that was not [at hand](Upload::size_at_hand) against its caller's bounds.
+    pub(crate) counted: Option<Buffered>,
+}
+
 /// Whether part of a body is still on the wire, so that no request can follow it there.
 #[derive(Clone, Default)]
 pub(crate) struct Unread(Option<Arc<AtomicBool>>);
@@ -50,55 +52,63 @@ impl Unread {
 }
 
 impl Upload {
-    pub(crate) async fn begin<B>(body: B, headers: &HeaderMap, most: usize, patience: Duration) -> (Self, Unread)
+    /// A client that `expects` a `100 Continue` wants to hear of a refusal before it sends anything.
+    #[inline]
+    pub(crate) fn begin<B>(
+        body: B,
+        expects: bool,
+        most: usize,
+        patience: Duration,
+    ) -> impl Future<Output = (Self, Unread)>
     where
         B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Send + Unpin + 'static,
     {
         let mut reader = Reader { body, first: Bytes::new(), joined: BytesMut::new(), most };
-        let left = || Unread(Some(Arc::new(AtomicBool::new(true))));
-        if reader.least_size() > most {
-            return (Self::Whole(Err(Error::too_large(most))), left());
-        }
-        // A client that expects `100 Continue` wants to hear of a refusal before it sends anything.
-        if reader.body.is_end_stream() || (reader.least_size() <= SMALL && !headers.contains_key(EXPECT)) {
-            let is_sized = reader.body.size_hint().exact().is_some();
-            let wait = if is_sized { PROMPTLY } else { PROMPTLY_IF_UNSIZED.min(patience) };
-            match within(wait, reader.read_past(SMALL)).await {
-                Some(Ok(true)) => return (Self::Whole(Ok(reader.finish())), Unread::default()),
-                Some(Err(error)) => return (Self::Whole(Err(error)), left()),
-                Some(Ok(false)) | None => {}
+        async move {
+            let left = || Unread(Some(Arc::new(AtomicBool::new(true))));
+            if reader.least_size() > most {
+                return (Self::Whole(Err(Error::too_large(most))), left());
             }
-        }
-        let (Reader { body, first, joined, .. }, unread) = (reader, left());
-        let reader = Reader { body: Body::new(body), first, joined, most };
-        (Self::Arriving(Box::new(Arriving { reader, patience, unread: unread.clone() })), unread)
-    }
-
-    /// The most bytes that [`read`](Self::read) can give.
-    pub(crate) fn size(&self) -> usize {
-        match self {
-            Self::Whole(body) => body.as_ref().map_or(0, Bytes::len),
-            Self::Arriving(arriving) if arriving.reader.body.size_hint().exact().is_some() => {
-                arriving.reader.least_size()
+            if reader.body.is_end_stream() || (reader.least_size() <= SMALL && !expects) {
+                let mut ended = reader.read_past(SMALL, None).now_or_never();
+                if ended.is_none() {
+                    ended = Box::pin(timeout(PROMPTLY, reader.read_past(SMALL, None))).await.ok();
+                }
+                match ended {
+                    Some(Ok(true)) => return (Self::Whole(Ok(reader.finish())), Unread::default()),
+                    Some(Err(error)) => return (Self::Whole(Err(error)), left()),
+                    Some(Ok(false)) | None => {}
+                }
             }
-            Self::Arriving(arriving) => arriving.reader.most,
+            let (Reader { body, first, joined, .. }, unread) = (reader, left());
+            let reader = Reader { body: Body::new(body), first, joined, most };
+            (Self::Arriving(Box::new(Arriving { reader, patience, unread: unread.clone() })), unread)
         }
     }
 
-    pub(crate) async fn read(self) -> Result<Bytes> {
+    /// The size of a body that has come whole already. Any other counts itself as it is read.
+    pub(crate) fn size_at_hand(&self) -> usize {
+        if let Self::Whole(Ok(body)) = self { body.len() } else { 0 }
+    }
+
+    #[inline]
+    pub(crate) fn read(self, connection: &Connection) -> Eager<'static, Result<Received>> {
         match self {
-            Self::Whole(body) => body,
-            Self::Arriving(arriving) => Box::pin(arriving.read()).await,
+            Self::Whole(body) => Eager::now(body.map(|bytes| Received { bytes, counted: None })),
+            Self::Arriving(arriving) => Eager::later(arriving.read(Buffered::new(connection))),
         }
     }
 }
 
 impl Arriving {
-    async fn read(mut self: Box<Self>) -> Result<Bytes> {
-        let late = || Error::refusal(408, "body_timeout", "The request's body did not arrive in time");
-        within(self.patience, self.reader.read_past(usize::MAX)).await.ok_or_else(late)??;
+    async fn read(mut self: Box<Self>, mut counted: Buffered) -> Result<Received> {
+        // One that cannot fit is refused at once. But only what comes is held, or headers alone could fill the server.
+        counted.set(self.reader.least_size())?;
+        let late = |_| Error::refusal(408, "body_timeout", "The request's body did not arrive in time");
+        timeout(self.patience, self.reader.read_past(usize::MAX, Some(&mut counted))).await.map_err(late)??;
         self.unread.0.inspect(|left| left.store(false, Relaxed));
-        Ok(self.reader.finish())
+        counted.set(self.reader.len())?;
+        Ok(Received { bytes: self.reader.finish(), counted: Some(counted) })
     }
 }
 
@@ -113,10 +123,12 @@ struct Reader<B> {
 
 impl<B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Unpin> Reader<B> {
     /// Reads until the body ends, which gives `true`, or more than `enough` is read.
-    async fn read_past(&mut self, enough: usize) -> Result<bool> {
+    async fn read_past(&mut self, enough: usize, mut counted: Option<&mut Buffered>) -> Result<bool> {
         while !self.body.is_end_stream() {
             if self.len() > enough {
                 return Ok(false);
+            } else if let Some(counted) = &mut counted {
+                counted.set(self.len())?;
             }
             let Some(frame) = self.body.frame().await else { break };
             let frame = frame.map_err(|error| broken(&error.into()))?;
@@ -148,13 +160,4 @@ impl<B: HttpBody<Data = Bytes, Error: Into<BoxError>> + Unpin> Reader<B> {
 
 fn broken(cause: &BoxError) -> Error {
     Error::refusal(400, "broken_body", format!("The request's body cannot be read: {cause}"))
-}
-
-/// A timeout that sets no timer for a future that is ready.
-async fn within<T>(patience: Duration, future: impl Future<Output = T>) -> Option<T> {
-    let mut future: Pin<&mut _> = pin!(future);
-    match poll_fn(|task| Poll::Ready(future.as_mut().poll(task))).await {
-        Poll::Ready(value) => Some(value),
-        Poll::Pending => Box::pin(timeout(patience, future)).await.ok(),
-    }
 }

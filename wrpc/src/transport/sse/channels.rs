@@ -1,6 +1,6 @@
 //! The open channels, and who may use each.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, pin::pin, sync::Arc};
 
 use bytes::Bytes;
 use http::HeaderMap;
@@ -16,6 +16,7 @@ use super::{
 use crate::{
     Caller, Connection, Error, Result, Router,
     dispatch::Buffered,
+    seldom::seldom,
     session::{SessionId, random_token},
     transport::{
         census::{Census, Ticket},
@@ -70,11 +71,12 @@ impl Channels {
         self.by_id.lock().insert(Arc::clone(&id), Arc::new(channel));
         let listing = Listing { by_id: Arc::clone(&self.by_id), id, _ticket: ticket };
         endpoint.tasks.spawn(async move {
+            let deserted = pin!(outlet.deserted());
             let close = tokio::select! {
                 // What was accepted just before the channel was closed is still read.
                 biased;
                 close = link.run(&mut wire) => close,
-                close = outlet.deserted() => close,
+                close = seldom(deserted) => close,
             };
             drop(listing);
             wire.close(&close);
@@ -126,20 +128,19 @@ impl Channel {
         }
     }
 
-    /// Hands a message of at most `size` bytes to the connection, and waits while that is not reading.
-    pub(super) async fn post(
-        &self,
-        caller: Caller,
-        size: usize,
-        message: impl Future<Output = Result<Bytes>>,
-    ) -> Result<()> {
+    pub(super) fn connection(&self) -> &Connection {
+        &self.connection
+    }
+
+    /// Hands a message to the connection, and waits while that is not reading.
+    pub(super) async fn post(&self, caller: Caller, message: impl Future<Output = Result<Bytes>>) -> Result<()> {
         self.check_owner(caller).await?;
         let crowded = |_| Error::refusal(429, "too_many_calls", "Too many requests are waiting on this channel");
         let _waiting = self.waiting.try_acquire().map_err(crowded)?;
         let turn = self.inbox.reserve().await.map_err(|_| unknown_channel())?;
-        let mut counted = Buffered::new(&self.connection);
-        counted.set(size)?;
-        turn.send((message.await?, counted));
+        let (message, mut counted) = (message.await?, Buffered::new(&self.connection));
+        counted.set(message.len())?;
+        turn.send((message, counted));
         Ok(())
     }
 

@@ -74,8 +74,8 @@ async fn reattach(endpoint: &Endpoint, channel: &Channel, visitor: Visitor, head
 
 async fn post(channel: &Channel, visitor: Visitor, head: Parts, upload: Upload) -> Result<Response> {
     let content = Content::of(&head.headers);
-    let (caller, size) = (visitor.caller(head.headers)?, upload.size());
-    channel.post(caller, size, async { content.packet(upload.read().await?) }).await?;
+    let body = upload.read(channel.connection());
+    channel.post(visitor.caller(head.headers)?, async { content.packet(body.await?.bytes) }).await?;
     Ok(response::new(StatusCode::ACCEPTED, HeaderMap::new(), Body::empty()))
 }
 
