@@ -7,7 +7,7 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{StreamExt, stream::BoxStream};
+use futures_util::StreamExt;
 use tokio::{
     sync::{Semaphore, SemaphorePermit, mpsc, watch},
     time::{Instant, sleep},
@@ -84,7 +84,7 @@ impl Incoming {
                 Ok(mut messages) => {
                     self.subscribed.send_replace(true);
                     self.missed();
-                    while let Some(message) = next_unless_silent(&mut messages, clock).await {
+                    while let Some(message) = clock.timeout(SILENCE, messages.next()).await.flatten() {
                         retry = FIRST_RETRY;
                         keep(message);
                     }
@@ -118,14 +118,6 @@ impl Incoming {
 
     fn hearer(&self, topic: usize) -> Option<Arc<dyn Hearer>> {
         self.hearers.get(topic)?.get()?.upgrade()
-    }
-}
-
-async fn next_unless_silent(messages: &mut BoxStream<'static, Bytes>, clock: &Clock) -> Option<Bytes> {
-    tokio::select! {
-        biased;
-        message = messages.next() => message,
-        () = clock.sleep(SILENCE) => None,
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
+use futures_util::FutureExt;
 use serde::{Serialize, de::IgnoredAny};
 use serde_json::{Map, Value};
 use tokio::sync::watch;
@@ -22,6 +23,7 @@ use crate::{Error, Result, protocol::encode::Extras};
 ///
 /// | Code | Reason | When |
 /// |---|---|---|
+/// | 400 | `needs_connection` | A subscription or an event was sent over a stateless transport. |
 /// | 408 | `timeout` | No answer came in time. The call was cancelled, and may have run. |
 /// | 413 | `too_large` | The message is over the client's bound. |
 /// | 500 | `misconfigured` | A setting, such as the URL, cannot work. |
@@ -128,12 +130,12 @@ impl Client {
         settings.clock.now().saturating_add(self.extras.timeout.unwrap_or(settings.timeout))
     }
 
-    pub(super) async fn before<T>(&self, deadline: Duration, work: impl Future<Output = Result<T>>) -> Result<T> {
-        tokio::select! {
-            biased;
-            done = work => done,
-            () = self.shared.settings.clock.sleep_until(deadline) => Err(Error::timeout()),
-        }
+    pub(super) fn before<T>(
+        &self,
+        deadline: Duration,
+        work: impl Future<Output = Result<T>>,
+    ) -> impl Future<Output = Result<T>> {
+        self.shared.settings.clock.timeout_at(deadline, work).map(|done| done.unwrap_or_else(|| Err(Error::timeout())))
     }
 
     /// Refuses what only a persistent transport carries. Until the first connection that is not known.

@@ -127,12 +127,8 @@ pub(super) fn backoff(settings: &Settings, failures: u32) -> Duration {
 /// Gives one transport its time to reach the server.
 pub(super) async fn in_time<T>(shared: &Shared, work: impl Future<Output = Result<T>>) -> Result<T> {
     let Settings { clock, connect_timeout, .. } = &shared.settings;
-    let timeout = clock.sleep(*connect_timeout);
-    tokio::select! {
-        biased;
-        done = work => done,
-        () = timeout => Err(unreachable(format!("no answer in {}", humantime::format_duration(*connect_timeout)))),
-    }
+    let late = || Err(unreachable(format!("no answer in {}", humantime::format_duration(*connect_timeout))));
+    clock.timeout(*connect_timeout, work).await.unwrap_or_else(late)
 }
 
 /// Tries the transports in order.

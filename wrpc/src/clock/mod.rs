@@ -88,4 +88,37 @@ impl Clock {
     pub fn sleep(&self, duration: Duration) -> impl Future<Output = ()> + Send + '_ {
         self.sleep_until(self.now().saturating_add(duration))
     }
+
+    /// What `work` gives, or `None` if `deadline` comes first. Work that is ready wins, and sets no timer.
+    pub(crate) async fn timeout_at<T>(&self, deadline: Duration, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            done = work => Some(done),
+            () = self.sleep_until(deadline) => None,
+        }
+    }
+
+    /// As [`timeout_at`](Self::timeout_at), counted from this call.
+    pub(crate) fn timeout<F: Future>(&self, duration: Duration, work: F) -> impl Future<Output = Option<F::Output>> {
+        self.timeout_at(self.now().saturating_add(duration), work)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::future::{pending, ready};
+
+    use futures_util::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn a_timeout_counts_from_its_call_and_yields_to_work_that_is_ready() {
+        let (clock, second) = (Clock::manual(), Duration::from_secs(1));
+        let (mut stuck, done) = (Box::pin(clock.timeout(second, pending::<()>())), clock.timeout(second, ready(7)));
+        clock.advance(second / 2);
+        assert_eq!(stuck.as_mut().now_or_never(), None);
+        clock.advance(second / 2);
+        assert_eq!((stuck.now_or_never(), done.now_or_never()), (Some(None), Some(Some(7))));
+    }
 }

@@ -32,10 +32,10 @@ impl Connection {
         Answer: DeserializeOwned,
     {
         self.require_persistent()?;
-        let timeout = self.router().clock().sleep(ASK_TIMEOUT);
+        let (sender, answer) = oneshot::channel();
+        let answer = self.router().clock().timeout(ASK_TIMEOUT, answer);
         let ask = Ask(self, Id::serial(self.next_ticket().number()));
         let packet = Packet::new(encode::event(event.name(), data.borrow(), Some(&ask.1))?);
-        let (sender, answer) = oneshot::channel();
         {
             let mut open = self.0.open.lock();
             if open.closed || !self.0.deliver(packet) {
@@ -43,10 +43,8 @@ impl Connection {
             }
             open.asks.insert(ask.1.clone(), sender);
         }
-        let answer = tokio::select! {
-            answer = answer => answer.map_err(|_| Error::disconnected())?,
-            () = timeout => return Err(Error::refusal(408, "ask_timeout", "The client did not answer in time")),
-        };
+        let late = || Error::refusal(408, "ask_timeout", "The client did not answer in time");
+        let answer = answer.await.ok_or_else(late)?.map_err(|_| Error::disconnected())?;
         // The client chose that error: passed on with `?`, it must not pose as this server's own.
         let failed = Error::refusal(502, "ask_failed", format!("The client could not answer {}", event.name()));
         match answer {

@@ -161,10 +161,7 @@ impl Connection {
             };
             match deadline {
                 None => changed.await,
-                Some(deadline) => tokio::select! {
-                    () = changed => {}
-                    () = Box::pin(self.router().clock().sleep_until(deadline)) => {}
-                },
+                Some(deadline) => _ = Box::pin(self.router().clock().timeout_at(deadline, changed)).await,
             }
         }
     }

@@ -48,7 +48,7 @@ enum Details {
     Refusal {
         reason: &'static str,
         #[serde(flatten)]
-        quota: Option<Quota>,
+        limited: Option<LimitDetails>,
         #[serde(skip)]
         json: OnceLock<Value>,
     },
@@ -57,7 +57,7 @@ enum Details {
 /// What a rate limit's refusal tells besides its reason.
 #[derive(Clone, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub(crate) struct Quota {
+pub(crate) struct LimitDetails {
     pub(crate) retry_after_ms: u64,
     pub(crate) limit: u32,
     pub(crate) policy: Box<str>,
@@ -80,8 +80,8 @@ impl Error {
         Self::new(code, message).on_grounds(reason, None).expose()
     }
 
-    pub(crate) fn on_grounds(mut self, reason: &'static str, quota: Option<Quota>) -> Self {
-        self.0.details = Some(Details::Refusal { reason, quota, json: OnceLock::new() });
+    pub(crate) fn on_grounds(mut self, reason: &'static str, limited: Option<LimitDetails>) -> Self {
+        self.0.details = Some(Details::Refusal { reason, limited, json: OnceLock::new() });
         self
     }
 

@@ -7,7 +7,7 @@ use std::{
 };
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 
 use super::{
     Holder, Holding, Identity, Session, SessionId, SessionStore,
@@ -157,12 +157,8 @@ pub(super) async fn ask_store<T>(clock: &Clock, request: impl Future<Output = Re
     patiently(clock, request).await.flatten().map_err(unavailable)
 }
 
-pub(super) async fn patiently<T>(clock: &Clock, request: impl Future<Output = T>) -> Result<T> {
-    tokio::select! {
-        biased;
-        answer = request => Ok(answer),
-        () = async { clock.sleep(PATIENCE).await } => Err(Error::internal("no answer in time")),
-    }
+pub(super) fn patiently<F: Future>(clock: &Clock, request: F) -> impl Future<Output = Result<F::Output>> {
+    clock.timeout(PATIENCE, request).map(|answer| answer.ok_or_else(|| Error::internal("no answer in time")))
 }
 
 /// A secret that is strong enough to hold a session by.

@@ -53,7 +53,6 @@ fn normalize(value: &mut Value) {
 }
 
 /// What generated code hands to the limiter once the arguments are decoded, under the labels that its policies use.
-#[doc(hidden)]
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct ArgValues(Vec<(&'static str, ArgValue)>);

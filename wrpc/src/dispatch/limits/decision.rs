@@ -6,7 +6,7 @@ use super::registry::Family;
 use crate::{
     Error,
     counters::{Charge, Outcome, Verdict},
-    protocol::Quota,
+    protocol::LimitDetails,
 };
 
 /// One limit's answer to one call. Callbacks see it, and [`Limit`](super::Limit) returns it.
@@ -70,8 +70,8 @@ impl Decision {
             _ => (429, "rate_limited", retry()),
         };
         let retry_after_ms = u64::try_from(self.wait().as_micros().div_ceil(1000)).unwrap_or(u64::MAX);
-        let quota = Quota { retry_after_ms, limit: self.limit(), policy: self.policy().into() };
-        Error::new(code, message).on_grounds(reason, Some(quota))
+        let details = LimitDetails { retry_after_ms, limit: self.limit(), policy: self.policy().into() };
+        Error::new(code, message).on_grounds(reason, Some(details))
     }
 
     /// Whether no wait would help. A limit of 0 is not the call's fault, and may be raised.

@@ -12,6 +12,7 @@ mod key;
 mod ledger;
 mod limit;
 mod limiter;
+mod mistakes;
 mod plan;
 mod policy;
 mod recent;

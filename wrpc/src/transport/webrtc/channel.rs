@@ -95,11 +95,7 @@ impl Reader {
         loop {
             let fragment = match self.deadline {
                 None => self.channel.fragment().await?,
-                Some(deadline) => tokio::select! {
-                    biased;
-                    fragment = self.channel.fragment() => fragment?,
-                    () = Box::pin(self.clock.sleep_until(deadline)) => return Err(Close::Silent),
-                },
+                Some(deadline) => Box::pin(self.clock.timeout_at(deadline, self.channel.fragment())).await.ok_or(Close::Silent)??,
             };
             if let Some(whole) = self.reassembly.push(fragment)? {
                 self.deadline = None;

@@ -1,0 +1,103 @@
+//! What can be wrong with a policy. The checks are `const`, so that the compiler runs them on a declared one.
+
+use super::policy::{Cost, KeyBy, MAX_KEYS, Policy};
+
+impl Policy {
+    /// What is wrong with the policy and how to mend it, if anything is. Whatever takes a policy checks this.
+    pub const fn mistake(&self) -> Option<&'static str> {
+        if let Err(mistake) = self.rule.validate() {
+            return Some(mistake);
+        }
+        match self.cost {
+            Cost::Fixed(0) => return Some("`cost` must be at least 1; to leave calls uncounted, use `exempt`"),
+            Cost::Fixed(cost) if cost > self.rule.capacity() => {
+                return Some("`cost` is above the limit (or a token bucket's `burst`), so no call could ever pass");
+            }
+            _ => {}
+        }
+        if matches!(self.name, Some(name) if !is_name(name)) {
+            return Some("`name` must be 1 to 128 printable ASCII characters, because it goes into headers");
+        }
+        if self.key_count > MAX_KEYS {
+            return Some("a limit combines at most 8 keys");
+        }
+        let mut keys = self.keys();
+        while let [key, rest @ ..] = keys {
+            match key {
+                KeyBy::Header(name) if !is_header_name(name) => {
+                    return Some("a `header(..)` key takes the name of a header, as in `header(\"x-api-key\")`");
+                }
+                KeyBy::Global if self.key_count > 1 => {
+                    return Some("the \"global\" key counts everyone together, so it cannot be combined with others");
+                }
+                _ => keys = rest,
+            }
+        }
+        None
+    }
+
+    /// What is wrong with this policy on a member that anyone may call.
+    #[doc(hidden)]
+    pub const fn mistake_if_public(&self) -> Option<&'static str> {
+        if self.counts_by_session() {
+            return Some(
+                "a public member has callers with no user or session to count by: use `key = \"ip\"`, \
+                 `key = with(..)`, or `access = \"session\"`",
+            );
+        }
+        None
+    }
+
+    /// What is wrong with the limits of one place, taken together, if anyone may call there.
+    #[doc(hidden)]
+    pub const fn mistake_in_public_stack(mut policies: &[Self]) -> Option<&'static str> {
+        let mut mistake = None;
+        while let [policy, rest @ ..] = policies {
+            if !policy.shadow {
+                if !policy.is_evadable() {
+                    return None;
+                }
+                mistake = Some(
+                    "a caller gets around every limit here with a new header, argument or connection: add a limit with \
+                     the default key, \"ip\", or, if the key is out of callers' hands, say so with `trust_key`",
+                );
+            }
+            policies = rest;
+        }
+        mistake
+    }
+
+    /// Whether a caller can have a fresh bucket at will. Beside another key, an argument names what the call is about.
+    const fn is_evadable(&self) -> bool {
+        let (mut keys, mut has_only_arguments) = (self.keys(), true);
+        while let [key, rest @ ..] = keys {
+            if matches!(key, KeyBy::Header(_) | KeyBy::Connection) {
+                return !self.trusts_key;
+            }
+            has_only_arguments &= matches!(key, KeyBy::Arg(_));
+            keys = rest;
+        }
+        has_only_arguments && !self.trusts_key
+    }
+}
+
+const fn is_name(name: &str) -> bool {
+    let mut bytes = name.as_bytes();
+    while let [b' '..=b'~', rest @ ..] = bytes {
+        bytes = rest;
+    }
+    bytes.is_empty() && matches!(name.len(), 1..=128)
+}
+
+/// A token of RFC 9110. `HeaderName` checks the same, but in a `const` it can only panic.
+const fn is_header_name(name: &str) -> bool {
+    let mut bytes = name.as_bytes();
+    while let [
+        b'!' | b'#'..=b'\'' | b'*' | b'+' | b'-' | b'.' | b'0'..=b'9' | b'A'..=b'Z' | b'^'..=b'z' | b'|' | b'~',
+        rest @ ..,
+    ] = bytes
+    {
+        bytes = rest;
+    }
+    bytes.is_empty() && !name.is_empty()
+}
