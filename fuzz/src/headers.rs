@@ -15,7 +15,7 @@ use self::address::{ForwardingHeader, Proxies};
 
 const PROXY: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 1));
 
-/// One text, as the value of each header and as a query.
+/// One text, as the value of each header, as a query and as a subprotocol offer.
 pub(crate) fn any(input: &[u8]) {
     let Ok(value) = HeaderValue::from_bytes(input) else { return };
     address::checks::changes_nothing_that_follows(input);
@@ -29,8 +29,10 @@ pub(crate) fn any(input: &[u8]) {
     let _ = (forwarded::host(&headers), forwarded::is_https(&headers), declared::meta_in_headers(&headers));
 
     let (forwarding, mut added) = (HeaderName::from_static("x-client"), HeaderMap::new());
-    let _ = declared::add_headers_in_query(&String::from_utf8_lossy(input), &mut added, &forwarding);
+    let text = String::from_utf8_lossy(input);
+    let declaration = declared::Declaration { query: &text, offers: &[&text] };
+    let _ = (declaration.add_headers(&mut added, &forwarding), declaration.meta(), declaration.token());
     for name in names.into_iter().chain(["x-client", "cookie", "host", "origin", "sec-fetch-site", "x-real-ip"]) {
-        assert!(!added.contains_key(name), "a URL has set {name}");
+        assert!(!added.contains_key(name), "a handshake has set {name}");
     }
 }

@@ -147,16 +147,16 @@ it("presents a token that a handshake cannot carry once it is connected", async 
   assert.deepEqual(JSON.parse(sent[1]).args, { token: "a/b==" });
 });
 
-it("keeps a bearer token among its headers out of the URL", async (t) => {
+it("ws: keeps its headers and meta out of the URL", async (t) => {
   const { page, kit } = await stage(t);
   const socket = page.waitForEvent("websocket");
-  const user = await kit.evaluate(async ({ open }) => {
+  const caller = await kit.evaluate(async ({ open }) => {
     const token = await (await open("http", { credentials: "omit" })).call("lab/login", { user: "ada" });
-    const client = await open("ws", { headers: { Authorization: `Bearer ${token}` } });
-    return (await client.call("lab/caller")).user;
+    const headers = { Authorization: `Bearer ${token}`, "x-app": "???>>>~~~" };
+    return (await open("ws", { headers, meta: { tab: "né" } })).call("lab/caller");
   });
-  assert.equal(user, "ada");
-  assert.doesNotMatch((await socket).url(), /Bearer/);
+  assert.deepEqual(caller, { transport: "ws", user: "ada", header: "???>>>~~~", meta: "né" });
+  assert.match((await socket).url(), /\/api$/);
 });
 
 it("sse: attaches a broken stream again, and keeps its connection", async (t) => {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use futures_util::{SinkExt, StreamExt};
 use serde_json::json;
 use tokio::io::AsyncWriteExt;
@@ -90,6 +91,29 @@ async fn the_url_declares_meta_and_headers_that_no_one_relies_on() {
         (json!({ "a": "x".repeat(2048) }), "2048"),
     ] {
         let refused = server.ws_with(&format!("/api?wrpc_h={}", encoded(object)), &[]).await.unwrap_err();
+        refused.assert_refused(400, "invalid_meta", words);
+    }
+}
+
+#[tokio::test]
+async fn offers_declare_meta_and_headers_by_the_same_rules_and_outrank_the_url() {
+    let server = serve(&shop::router()).await;
+    let offer = |kind, object: serde_json::Value| format!("wrpc.{kind}.{}", URL_SAFE_NO_PAD.encode(object.to_string()));
+    let headers = offer("h", json!({ "xApiKey": "k", "cookie": "a=b", "X-Forwarded-For": "192.0.2.1" }));
+    let offers = format!("wrpc.v1, {headers}, {}", offer("m", json!({ "app": "café", "buildId": 7 })));
+    let path = format!("/api?wrpc_h={}", encoded(json!({ "x-api-key": "other" })));
+    let mut socket = server.ws_with(&path, &[("sec-websocket-protocol", &offers)]).await.unwrap();
+    assert_eq!(socket.headers["sec-websocket-protocol"], "wrpc.v1");
+    let who = socket.call("shop/who", json!({})).await["result"].take();
+    assert_eq!(who["headers"], json!({ "host": server.address, "x-api-key": "k" }));
+    assert_eq!(who["meta"], json!(["café", 7]));
+
+    let of_size = |bytes: usize| offer("m", json!({ "a": "x".repeat(bytes - r#"{"a":""}"#.len()) }));
+    server.ws_with("/api", &[("sec-websocket-protocol", &format!("wrpc.v1, {}", of_size(2048)))]).await.unwrap();
+    for (offer, words) in
+        [(of_size(2049), "2048"), (offer("h", json!([])), "JSON object"), ("wrpc.h.!".into(), "base64url")]
+    {
+        let refused = server.ws_with("/api", &[("sec-websocket-protocol", &offer)]).await.unwrap_err();
         refused.assert_refused(400, "invalid_meta", words);
     }
 }

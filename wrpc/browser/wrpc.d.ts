@@ -25,10 +25,7 @@ export interface Options<Api extends Shape = AnyApi> {
   transports?: readonly Transport[];
   /** A session's token, or one that the server's authenticator knows. */
   token?: string;
-  /**
-   * Sent with each request. WebSocket and WebTransport have no headers, and carry these in their URL. A bearer token in
-   * `authorization` is taken as `token`, and so stays out of a WebSocket's URL.
-   */
+  /** Sent with each request, or declared in a handshake. A bearer token in `authorization` is taken as `token`. */
   headers?: Record<string, string>;
   /** The connection's `meta`. */
   meta?: Record<string, unknown>;

@@ -49,7 +49,7 @@ pub use crate::{
         StoreError, Verdict, Verdicts, conformance,
     },
     dispatch::limits::{
-        Count, Decision, Header, HeaderStyle, Headers, KeyBy, KeyValue, Limit, Limiter, LimiterBuilder,
-        Override, Policy, Quota, Refusal, Resolver, Resolves, SetupError, Subject, resolve,
+        Count, Decision, Header, HeaderStyle, Headers, KeyBy, KeyValue, Limit, Limiter, LimiterBuilder, Override,
+        Policy, Quota, Refusal, Resolver, Resolves, SetupError, Subject, resolve,
     },
 };

@@ -50,7 +50,7 @@ export function settingsOf(base, options, known) {
   const url = URL.canParse(text, page) ? new URL(text, page) : undefined;
   if (!url || !/^https?:$/.test(url.protocol)) throw misconfigured(`"${base}" is not an http or ws URL`);
   url.hash = "";
-  // A WebSocket carries headers in its URL, which proxies log.
+  // As a header it would outrank any later token, and count against the bound on declared headers.
   for (const [name, value] of Object.entries(options.headers ?? {})) {
     const token = /^authorization$/i.test(name) && /^\s*bearer\s+(\S+)/i.exec(value)?.[1];
     if (!token) continue;

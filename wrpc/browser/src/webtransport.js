@@ -2,8 +2,9 @@
 
 import { misconfigured, tooLarge, unreachable } from "./error.js";
 import { exchange } from "./http.js";
+import { writeJson } from "./json.js";
 import { onAbort } from "./wait.js";
-import { chunksOf, declaring, encoder } from "./wire.js";
+import { chunksOf, encoder } from "./wire.js";
 
 /** @import { Dial, Line } from "./wire.js" */
 
@@ -58,12 +59,15 @@ async function readDatagrams(datagrams, { receive }) {
 export async function dialWebTransport(line) {
   if (!globalThis.WebTransport) throw misconfigured("WebTransport needs a browser that has it, on HTTPS or localhost");
   const { url, options } = await discover(line);
-  const { token } = line.settings;
-  const signedIn = { ...line.settings.headers, authorization: `Bearer ${token}` };
+  const { token, headers, meta } = line.settings;
+  const signedIn = { ...headers, authorization: `Bearer ${token}` };
   const fits = JSON.stringify(signedIn).length <= DECLARED_BYTES;
-  const settings = token && fits ? { ...line.settings, headers: signedIn } : line.settings;
+  const declared = token && fits ? signedIn : headers;
+  // The handshake has no other place for them. It goes straight to the server, so no proxy logs this URL.
+  if (declared) url.searchParams.set("wrpc_h", JSON.stringify(declared));
+  if (meta) url.searchParams.set("wrpc_meta", writeJson(meta));
 
-  const session = new WebTransport(declaring(url, settings), options);
+  const session = new WebTransport(url, options);
   onAbort(line.signal, () => session.close());
   // The stream's end reports the same, after the last packets.
   session.closed.catch(() => {});

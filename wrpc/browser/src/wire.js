@@ -1,7 +1,5 @@
 // What a transport is given and what it gives: it holds framing and nothing else.
 
-import { writeJson } from "./json.js";
-
 /**
  * @import { Options } from "../wrpc.js"
  * @import { WrpcError } from "./error.js"
@@ -37,14 +35,6 @@ import { writeJson } from "./json.js";
 export const BUFFERED_BYTES = 256 << 10;
 
 export const encoder = new TextEncoder();
-
-/** The base URL with what a handshake cannot carry in headers. @param {URL} base @param {Settings} settings */
-export function declaring(base, { headers, meta }) {
-  const url = new URL(base);
-  if (headers) url.searchParams.set("wrpc_h", JSON.stringify(headers));
-  if (meta) url.searchParams.set("wrpc_meta", writeJson(meta));
-  return url;
-}
 
 /** Reads a stream to its end. Not every browser can iterate one. @template T @param {ReadableStream<T>} stream */
 export async function* chunksOf(stream) {

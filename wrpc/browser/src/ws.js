@@ -1,23 +1,32 @@
 // WebSocket.
 
 import { failure, unreachable } from "./error.js";
+import { writeJson } from "./json.js";
 import { onAbort, sleep } from "./wait.js";
-import { BUFFERED_BYTES, declaring } from "./wire.js";
+import { BUFFERED_BYTES, encoder } from "./wire.js";
 
 /** @import { Dial } from "./wire.js" */
 
 /** What a subprotocol may hold. */
 const OFFERABLE = /^[\w!#$%&'*+.^`|~-]+$/;
 
+/** An object as a subprotocol, since proxies log the URL. @param {string} prefix @param {object} [object] */
+function offersOf(prefix, object) {
+  if (!object) return [];
+  const base64 = btoa(Array.from(encoder.encode(writeJson(object)), (byte) => String.fromCharCode(byte)).join(""));
+  return [prefix + base64.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "")];
+}
+
 /** @type {Dial} */
 export async function dialWebSocket(line) {
   const { settings, signal } = line;
-  const url = declaring(settings.url, settings);
+  const url = new URL(settings.url);
   url.protocol = url.protocol.replace("http", "ws");
   const offer = settings.token && OFFERABLE.test(settings.token) ? [`wrpc.bearer.${settings.token}`] : [];
   const lacksToken = Boolean(settings.token) && offer.length === 0;
+  const declared = [...offersOf("wrpc.h.", settings.headers), ...offersOf("wrpc.m.", settings.meta)];
 
-  const socket = new WebSocket(url, ["wrpc.v1", ...offer]);
+  const socket = new WebSocket(url, ["wrpc.v1", ...offer, ...declared]);
   onAbort(signal, () => socket.close(1000));
   socket.onmessage = ({ data }) => typeof data === "string" && line.receive(data);
   const closed = new Promise((resolve) => socket.addEventListener("close", resolve));

@@ -1,5 +1,6 @@
-//! The `meta` and headers that a client declares, in headers or, where a browser cannot set those, in the URL.
+//! The `meta` and headers that a client declares, in headers or, where a browser cannot set those, in its handshake.
 
+use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 use http::{HeaderMap, HeaderName, HeaderValue};
 use percent_encoding::percent_decode;
 use serde_json::{Map, Value};
@@ -34,30 +35,56 @@ pub(crate) fn meta_in_headers(headers: &HeaderMap) -> Result<Object> {
     if size > MAX_META { Err(too_large(META)) } else { Ok(meta) }
 }
 
-/// Adds the headers of `wrpc_h` that the request lacks and a script may declare.
-pub(super) fn add_headers_in_query(query: &str, headers: &mut HeaderMap, forwarding: &HeaderName) -> Result<()> {
-    for (name, value) in in_query(query, "wrpc_h")? {
-        let text = match value {
-            Value::Null => continue,
-            Value::String(text) => text,
-            other => other.to_string(),
-        };
-        let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(text)) else {
-            return Err(invalid("wrpc_h", "holds a name or value that no header can have"));
-        };
-        if name != forwarding && !is_reserved(name.as_str()) {
-            headers.entry(name).or_insert(value);
-        }
-    }
-    Ok(())
+/// Where a handshake declares things: its URL's query, and a WebSocket's subprotocol offers, which stay out of logs.
+#[derive(Clone, Copy)]
+pub(super) struct Declaration<'a> {
+    pub(super) query: &'a str,
+    pub(super) offers: &'a [&'a str],
 }
 
-/// The object in a query parameter, with its keys in kebab case.
-pub(super) fn in_query(query: &str, parameter: &'static str) -> Result<Object> {
-    let Some((_, text)) = form_urlencoded::parse(query.as_bytes()).find(|(name, _)| name == parameter) else {
-        return Ok(Object::new());
-    };
-    Ok(object(parameter, &text)?.into_iter().map(|(key, value)| (kebab_case(&key), value)).collect())
+impl<'a> Declaration<'a> {
+    pub(super) fn token(self) -> Option<&'a str> {
+        self.offer("wrpc.bearer.")
+    }
+
+    pub(super) fn meta(self) -> Result<Object> {
+        self.object("wrpc.m.", "wrpc_meta").map(|(_, meta)| meta)
+    }
+
+    /// Adds the headers that the request lacks and a script may declare.
+    pub(super) fn add_headers(self, headers: &mut HeaderMap, forwarding: &HeaderName) -> Result<()> {
+        let (carrier, declared) = self.object("wrpc.h.", "wrpc_h")?;
+        for (name, value) in declared {
+            let text = match value {
+                Value::Null => continue,
+                Value::String(text) => text,
+                other => other.to_string(),
+            };
+            let (Ok(name), Ok(value)) = (HeaderName::try_from(name), HeaderValue::try_from(text)) else {
+                return Err(invalid(carrier, "holds a name or value that no header can have"));
+            };
+            if name != forwarding && !is_reserved(name.as_str()) {
+                headers.entry(name).or_insert(value);
+            }
+        }
+        Ok(())
+    }
+
+    /// The object in an offer, or else in a query parameter, with its keys in kebab case; and which of the two held it.
+    fn object(self, prefix: &'static str, parameter: &'static str) -> Result<(&'static str, Object)> {
+        let (carrier, text) = if let Some(encoded) = self.offer(prefix) {
+            let text = URL_SAFE_NO_PAD.decode(encoded).ok().and_then(|bytes| String::from_utf8(bytes).ok());
+            (prefix, text.ok_or_else(|| invalid(prefix, "is not UTF-8 in base64url without padding"))?.into())
+        } else {
+            let found = form_urlencoded::parse(self.query.as_bytes()).find(|(name, _)| name == parameter);
+            (parameter, found.map_or("{}".into(), |(_, text)| text))
+        };
+        Ok((carrier, object(carrier, &text)?.into_iter().map(|(key, value)| (kebab_case(&key), value)).collect()))
+    }
+
+    fn offer(self, prefix: &str) -> Option<&'a str> {
+        self.offers.iter().find_map(|offer| offer.strip_prefix(prefix))
+    }
 }
 
 fn is_reserved(name: &str) -> bool {
@@ -83,7 +110,7 @@ fn object(name: &str, text: &str) -> Result<Object> {
     if text.len() > MAX_META {
         return Err(too_large(name));
     }
-    serde_json::from_str(text).map_err(|_| invalid(name, "is not a percent-encoded JSON object"))
+    serde_json::from_str(text).map_err(|_| invalid(name, "does not decode to a JSON object"))
 }
 
 fn invalid(name: &str, why: &str) -> Error {

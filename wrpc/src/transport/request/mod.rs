@@ -12,12 +12,12 @@ use std::{net::IpAddr, time::Duration};
 
 use http::{HeaderMap, HeaderValue, Uri};
 
-use self::arrival::Arrival;
 pub(crate) use self::origin::{Origins, Source, foreign_origin};
 pub use self::{
     address::{ForwardingHeader, Proxies},
     origin::{InvalidOrigin, Origin},
 };
+use self::{arrival::Arrival, declared::Declaration};
 use super::TokenChange;
 use crate::{Caller, Result};
 
@@ -67,25 +67,25 @@ impl Gate {
         })
     }
 
-    /// The caller of a handshake that opens a connection, with what its URL declares.
+    /// The caller of a handshake that opens a connection, with what it declares.
     ///
-    /// `offered` is a token from the transport's own handshake. It ranks below `Authorization` and above the cookie.
+    /// `offers` are a WebSocket's subprotocols. A token among them ranks below `Authorization` and above the cookie.
     pub(crate) fn connecting(
         &self,
         visitor: Visitor,
         uri: &Uri,
         headers: &HeaderMap,
-        offered: Option<&str>,
+        offers: &[&str],
     ) -> Result<Caller> {
         if visitor.source == Source::Link {
             return Err(foreign_origin(None));
         }
-        let query = uri.query().unwrap_or_default();
+        let declaration = Declaration { query: uri.query().unwrap_or_default(), offers };
         let mut headers = detached(headers);
-        declared::add_headers_in_query(query, &mut headers, &self.proxies.header.name())?;
-        let mut meta = declared::in_query(query, "wrpc_meta")?;
+        declaration.add_headers(&mut headers, &self.proxies.header.name())?;
+        let mut meta = declaration.meta()?;
         meta.extend(declared::meta_in_headers(&headers)?);
-        let caller = visitor.with_credentials(&headers, offered);
+        let caller = visitor.with_credentials(&headers, declaration.token());
         Ok(caller.with_meta(meta).with_headers(headers))
     }
 }

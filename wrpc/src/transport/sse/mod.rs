@@ -58,7 +58,7 @@ pub(super) async fn answer(endpoint: &Endpoint, visitor: Visitor, head: Parts, u
 }
 
 async fn open(endpoint: &Endpoint, visitor: Visitor, head: Parts) -> Result<Response> {
-    let caller = endpoint.settings.gate.connecting(visitor, &head.uri, &head.headers, None)?;
+    let caller = endpoint.settings.gate.connecting(visitor, &head.uri, &head.headers, &[])?;
     match endpoint.channels.open(endpoint, caller.with_extensions(head.extensions).with_transport("sse")).await {
         Ok(events) => Ok(stream(events)),
         Err((error, headers)) => Ok(response::refused(&error, Shape::Bare, headers)),
@@ -66,7 +66,7 @@ async fn open(endpoint: &Endpoint, visitor: Visitor, head: Parts) -> Result<Resp
 }
 
 async fn reattach(endpoint: &Endpoint, channel: &Channel, visitor: Visitor, head: Parts) -> Result<Response> {
-    let caller = endpoint.settings.gate.connecting(visitor, &head.uri, &head.headers, None)?;
+    let caller = endpoint.settings.gate.connecting(visitor, &head.uri, &head.headers, &[])?;
     let last = parameter(&head, &LAST_EVENT_ID, "lastEventId").filter(|last| !last.is_empty());
     let last = last.map(|last| last.parse().map_err(|_| backlog::unknown_event())).transpose()?;
     channel.reattach(caller, last).await.map(stream)

@@ -95,7 +95,9 @@ impl Reader {
         loop {
             let fragment = match self.deadline {
                 None => self.channel.fragment().await?,
-                Some(deadline) => Box::pin(self.clock.timeout_at(deadline, self.channel.fragment())).await.ok_or(Close::Silent)??,
+                Some(deadline) => {
+                    Box::pin(self.clock.timeout_at(deadline, self.channel.fragment())).await.ok_or(Close::Silent)??
+                }
             };
             if let Some(whole) = self.reassembly.push(fragment)? {
                 self.deadline = None;

@@ -85,7 +85,7 @@ impl Admission {
         // The pseudo-headers are no header names, and fall out here.
         let field = |(name, value): (&String, &String)| Some((name.parse::<HeaderName>().ok()?, value.parse().ok()?));
         let headers: HeaderMap = request.as_ref().iter().filter_map(field).collect();
-        let caller = self.gate.connecting(visitor, &uri, &headers, None)?.with_transport(NAME);
+        let caller = self.gate.connecting(visitor, &uri, &headers, &[])?.with_transport(NAME);
         match &self.hook {
             Some(hook) => hook(caller).await,
             None => Ok(caller),

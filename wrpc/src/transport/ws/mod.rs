@@ -18,7 +18,6 @@ use super::{
 use crate::{Caller, Error, Result, dispatch::Shape};
 
 const SUBPROTOCOL: &str = "wrpc.v1";
-const BEARER_OFFER: &str = "wrpc.bearer.";
 const VERSION: &str = "13";
 
 /// Whether this is meant as a handshake, even if a proxy has dropped its `Upgrade`.
@@ -58,9 +57,8 @@ struct Handshake {
 impl Handshake {
     fn read(endpoint: &Endpoint, visitor: Visitor, head: Parts) -> Result<Self> {
         let Parts { uri, headers, mut extensions, .. } = head;
-        let offers = || list(&headers, header::SEC_WEBSOCKET_PROTOCOL);
-        let token = offers().find_map(|offer| offer.strip_prefix(BEARER_OFFER));
-        let caller = endpoint.settings.gate.connecting(visitor, &uri, &headers, token)?;
+        let offers: Vec<&str> = list(&headers, header::SEC_WEBSOCKET_PROTOCOL).collect();
+        let caller = endpoint.settings.gate.connecting(visitor, &uri, &headers, &offers)?;
 
         let upgrade = extensions.remove::<OnUpgrade>().filter(|_| asks_to_upgrade(&headers));
         let (Some(upgrade), Some(key)) = (upgrade, headers.get(header::SEC_WEBSOCKET_KEY)) else {
@@ -78,7 +76,7 @@ impl Handshake {
             (header::UPGRADE, HeaderValue::from_static("websocket")),
             (header::SEC_WEBSOCKET_ACCEPT, accept),
         ]);
-        if offers().any(|offer| offer == SUBPROTOCOL) {
+        if offers.contains(&SUBPROTOCOL) {
             reply.insert(header::SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
         }
         Ok(Self { caller: caller.with_extensions(extensions), upgrade, reply })
