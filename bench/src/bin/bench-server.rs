@@ -21,7 +21,7 @@ async fn serve(address: SocketAddr, limit: Option<u32>, redis: Option<String>) -
     let overrides = Bench::DESCRIPTOR.members().iter().map(|member| (member.method(), numbers));
     let mut router = Router::builder().unit(Bench).bounds(bounds).limiter(|limiter| limiter.overrides(overrides));
     if let Some(url) = redis {
-        router = router.limit_store(RedisStore::connect(url).await?);
+        router = router.limit_store(RedisStore::connect(url, "bench").await?);
     }
     Ok(Server::new(router.build()?).serve(TcpListener::bind(address).await?).await?)
 }

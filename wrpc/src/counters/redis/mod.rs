@@ -24,7 +24,7 @@ use crate::{
 ///
 /// ```no_run
 /// # async fn run() -> Result<(), wrpc::limit::StoreError> {
-/// let store = wrpc::limit::RedisStore::connect("redis://127.0.0.1:6379").await?;
+/// let store = wrpc::limit::RedisStore::connect("redis://127.0.0.1:6379", "shop").await?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -36,8 +36,7 @@ pub struct RedisStore(Failover<Pipeline>);
 /// # async fn run() -> Result<(), wrpc::limit::StoreError> {
 /// use std::time::Duration;
 ///
-/// let store = wrpc::limit::RedisStore::builder("rediss://:password@redis.internal:6380")
-///     .namespace("shop")
+/// let store = wrpc::limit::RedisStore::builder("rediss://:password@redis.internal:6380", "shop")
 ///     .deadline(Duration::from_millis(100))
 ///     .connect()
 ///     .await?;
@@ -54,15 +53,18 @@ pub struct RedisStoreBuilder {
 
 impl RedisStore {
     /// Connects to a `redis://`, `rediss://` (TLS) or `unix://` URL. For a cluster, name any one of its nodes.
-    pub async fn connect(url: impl AsRef<str>) -> Result<Self, StoreError> {
-        Self::builder(url).connect().await
+    ///
+    /// Keys begin with `namespace`. Routers that share one share their limits and bans, so give each application and
+    /// each environment its own.
+    pub async fn connect(url: impl AsRef<str>, namespace: &str) -> Result<Self, StoreError> {
+        Self::builder(url, namespace).connect().await
     }
 
-    /// Starts on the settings of a store at `url`.
-    pub fn builder(url: impl AsRef<str>) -> RedisStoreBuilder {
+    /// Starts on the settings of a store. The arguments are those of [`connect`](Self::connect).
+    pub fn builder(url: impl AsRef<str>, namespace: &str) -> RedisStoreBuilder {
         RedisStoreBuilder {
             connection: Settings { url: url.as_ref().to_owned(), timeout: DEADLINE, root_certificates: None },
-            namespace: "wrpc".to_owned(),
+            namespace: namespace.to_owned(),
             fallback: None,
             router_clock: false,
         }
@@ -80,12 +82,6 @@ impl RedisStore {
 }
 
 impl RedisStoreBuilder {
-    /// Sets what every key begins with; `wrpc` by default. Applications on one Redis each need their own.
-    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
-        self.namespace = namespace.into();
-        self
-    }
-
     /// Sets how long a call waits for Redis; 500 ms by default.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.connection.timeout = deadline;
