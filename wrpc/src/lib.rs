@@ -24,10 +24,11 @@
 //!
 //! | To | See |
 //! |-|-|
-//! | declare members | [`unit`](macro@unit), [`procedure`], [`subscription`], [`event`] |
+//! | declare members | [`unit`](macro@unit), [`procedure`], [`subscription`], [`event`], [`consumer`] |
 //! | write handlers | [`Context`], [`Error`], [`session`], [`Rooms`] |
 //! | put them together | [`RouterBuilder`], [`Hooks`], [`limit`], [`Bounds`] |
 //! | serve them | `Server`, [`broker`], [`transport`] |
+//! | run several nodes | [`cluster`] |
 //! | call them | [`client`], [`testing`] |
 //!
 //! The features `http`, `ws` and `sse` are on by default. `tls`, `webtransport`, `webrtc`, `redis`, `nats`, `client`

@@ -25,8 +25,9 @@
 /// # Ok::<_, wrpc::BuildError>(())
 /// ```
 ///
-/// Its members are the methods marked [`#[procedure]`](macro@procedure), [`#[subscription]`](macro@subscription) or
-/// [`#[event]`](macro@event). Those attributes need no import, and the methods stay ordinary methods.
+/// Its members are the methods marked [`#[procedure]`](macro@procedure), [`#[subscription]`](macro@subscription),
+/// [`#[event]`](macro@event) or [`#[consumer]`](macro@consumer). Those attributes need no import, and the methods stay
+/// ordinary methods.
 ///
 /// | Option | Meaning |
 /// |---|---|
@@ -99,7 +100,7 @@ pub use wrpc_macros::unit;
 /// | `client(returns = Type)`, `client(skip)` | Names the type that the unit's typed client decodes, or leaves the member out of it. |
 /// | `hooks(pre_handler = check)` | [`Hooks`](crate::Hooks) for this member. |
 /// | `schema(skip)` | Leaves the member out of its unit's schema. |
-/// | `meta(tier = "gold")` | Constants for hooks, through [`Descriptor::meta`](crate::descriptor::Descriptor::meta). Introspection shows them. |
+/// | `meta(tier = "gold")` | Constants for hooks, through [`Descriptor::meta`](crate::descriptor::Descriptor::meta). Introspection shows them to whoever may call. |
 pub use wrpc_macros::procedure;
 
 /// Marks a method of a [`#[unit]`](macro@unit) as a stream of values.
@@ -124,7 +125,7 @@ pub use wrpc_macros::procedure;
 /// arguments. Its items are `Serialize`, or [`Tracked`](crate::Tracked) to carry an event id, or a `Result` of either:
 /// an `Err` ends the subscription with that error.
 ///
-/// Parameters, `name`, `access`, `role`, `rate_limit`, `hooks` and `meta` are as for a
+/// Parameters, `name`, `access`, `role`, `rate_limit`, `hooks`, `meta`, `client` and `schema` are as for a
 /// [`#[procedure]`](macro@procedure); a limit counts openings, not values. `max_open = 3` is how many one caller may
 /// have open at once.
 pub use wrpc_macros::subscription;
