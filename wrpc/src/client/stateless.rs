@@ -79,7 +79,7 @@ impl Request {
         }
         let message = match packets.len() {
             0 | 1 => packets.first()?.clone(),
-            _ => [b"[", &packets.join(&b',')[..], b"]"].concat().into(),
+            _ => encode::batch(&packets).into(),
         };
         let abandoned = CancellationToken::new();
         let wanted = Arc::new(abandoned.clone().drop_guard());

@@ -65,6 +65,7 @@ impl Clock {
 
     /// [`now`](Self::now) at a fraction of the cost, for limits. On the system's clock it may be off by some
     /// nanoseconds either way (by up to a millisecond if the processor's cores disagree), so it may seem to go back.
+    #[doc(hidden)] // Public only so that the benchmarks can time what the limiter does.
     #[inline]
     pub fn glance(&self) -> Duration {
         if self.0.is_none() { glance::read(|| self.now()) } else { self.now() }

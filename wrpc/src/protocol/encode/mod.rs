@@ -2,7 +2,7 @@
 
 mod requests;
 
-use std::cell::Cell;
+use std::{borrow::Borrow, cell::Cell};
 
 use bytes::Bytes;
 pub(crate) use requests::{Extras, PING, Subscribe, call, cancel, unsubscribe};
@@ -88,6 +88,11 @@ pub(crate) fn position(id: &Id, event_id: &str) -> Result<Vec<u8>> {
 
 pub(crate) fn end(id: &Id, error: Option<&Error>) -> Vec<u8> {
     Writer::packet(r#"{"type":"end","id":"#, id).close_with(error)
+}
+
+/// Joins encoded packets into one message.
+pub(crate) fn batch(packets: &[impl Borrow<[u8]>]) -> Vec<u8> {
+    [b"[", &packets.join(&b',')[..], b"]"].concat()
 }
 
 /// An event, or with an id, an ask.

@@ -148,7 +148,7 @@ pub(super) fn fail_all(text: &[u8], error: &Error) -> Option<Bytes> {
         protocol::Message::Single(packet) => fail(packet)?,
         protocol::Message::Batch(packets) => {
             let each: Vec<_> = packets.iter().filter_map(|packet| fail(Envelope::parse(packet).ok()?)).collect();
-            [b"[", &each.join(&b',')[..], b"]"].concat()
+            encode::batch(&each)
         }
     };
     Some(callbacks.into())

@@ -15,11 +15,9 @@ use tokio_util::sync::{CancellationToken, DropGuard, PollSender};
 use super::Channel;
 use crate::{
     Error, Result,
-    protocol::{Envelope, Packet, PacketType, encode},
+    protocol::{Envelope, MAX_BATCH, Packet, PacketType, encode},
 };
 
-/// The protocol's longest batch.
-const BATCH_PACKETS: usize = 128;
 const BATCH_BYTES: usize = 64 << 10;
 /// How long the last packets get once the wire is dropped.
 const PARTING: Duration = Duration::from_secs(2);
@@ -34,8 +32,8 @@ pub(super) struct Poster {
 impl Poster {
     /// The sink, and what the reader is to be told in place of the answers to packets that did not arrive.
     pub(super) fn start(channel: Arc<Channel>) -> (Self, impl Stream<Item = Result<Bytes>>) {
-        let (queue, queued) = mpsc::channel(BATCH_PACKETS);
-        let (report, mut failures) = mpsc::channel(BATCH_PACKETS);
+        let (queue, queued) = mpsc::channel(MAX_BATCH);
+        let (report, mut failures) = mpsc::channel(MAX_BATCH);
         let dropped = CancellationToken::new();
         let guard = dropped.clone().drop_guard();
         let task = tokio::spawn(async move {
@@ -62,7 +60,7 @@ async fn post_all(
     report: &mpsc::Sender<Result<Bytes>>,
 ) -> Result<()> {
     let (mut waiting, mut most) = (Vec::new(), BATCH_BYTES);
-    while !waiting.is_empty() || queued.recv_many(&mut waiting, BATCH_PACKETS).await > 0 {
+    while !waiting.is_empty() || queued.recv_many(&mut waiting, MAX_BATCH).await > 0 {
         let (count, message) = batch(&waiting, most);
         let size = message.len();
         match channel.post(message).await {
@@ -95,7 +93,7 @@ fn batch(packets: &[Packet], most: usize) -> (usize, Bytes) {
         size <= most && text.starts_with(b"{") && text.ends_with(b"}")
     });
     match texts.collect::<Vec<_>>() {
-        texts if texts.len() > 1 => (texts.len(), [b"[", &texts.join(&b',')[..], b"]"].concat().into()),
+        texts if texts.len() > 1 => (texts.len(), encode::batch(&texts).into()),
         _ => (1, packets[0].clone().into_bytes()),
     }
 }
