@@ -188,6 +188,27 @@ async fn an_address_has_ten_budgets_however_often_it_reconnects() {
 }
 
 #[tokio::test]
+async fn an_address_deep_in_debt_pauses_a_neighbour_briefly_and_is_soon_forgiven() {
+    let router = builder(|bounds| bounds.wasted_per_second = 20).clock(Clock::manual()).build().unwrap();
+    let mut neighbour = Peer::new(&router, host(1)).await;
+    // Each is read once before it is slowed: a hundred seconds of the address's budget in all.
+    for _ in 0..200 {
+        Peer::new(&router, host(1)).await.ask(times(100, ping())).await;
+    }
+    settle().await;
+    neighbour.quiet().await;
+    neighbour.send(call(1, "faulty/fill", json!({"bytes": 1}))).await;
+    settle().await;
+    assert!(neighbour.0.recv().now_or_never().is_none());
+    router.clock().advance(2 * SECOND);
+    assert_eq!(neighbour.recv().await["result"], "x");
+
+    router.clock().advance(30 * SECOND);
+    neighbour.quiet().await;
+    assert_eq!(neighbour.call("faulty/fill", json!({"bytes": 1})).await["result"], "x");
+}
+
+#[tokio::test]
 async fn a_broker_session_that_goes_on_while_it_is_slowed_is_closed() {
     let stage = stage(Transport::NatsSession, |bounds| bounds.wasted_per_second = 1).await;
     let mut flooder = stage.raw(Transport::NatsSession).await;

@@ -38,11 +38,16 @@ pub(super) struct Debts {
 }
 
 impl Debts {
+    /// Charges the address of `connection`, and tells when that connection has paid its part.
     fn add(&self, connection: &Connection, cost: Duration, now: Duration) -> Duration {
         let budgets = self.paid.get_or_init(|| (0..SHARED_BUDGETS).map(|_| AtomicU64::new(0)).collect());
         let paid = &budgets[self.hasher.hash_one(connection.caller().network()) as usize % SHARED_BUDGETS];
-        paid.fetch_max(now.as_micros() as u64, Relaxed);
-        Duration::from_micros(paid.fetch_add(cost.as_micros() as u64, Relaxed)) + cost
+        // A new connection is read once before it pauses, so reconnecting could run up any debt.
+        let charged = |paid: u64| (Duration::from_micros(paid).max(now) + cost).min(now + CREDIT + PATIENCE);
+        let before = paid.update(Relaxed, Relaxed, |paid| charged(paid).as_micros() as u64);
+        // If each waits this long, all together keep to the rate, and one that wastes little is held up little.
+        let connections = u32::try_from(connection.address().connections.load(Relaxed)).unwrap_or(u32::MAX);
+        charged(before).min((now + CREDIT).saturating_add(cost.saturating_mul(connections)))
     }
 }
 
