@@ -104,6 +104,25 @@ async fn a_hook_that_never_ends_is_dropped_like_a_handler() {
 }
 
 #[tokio::test]
+async fn a_hook_that_never_ends_on_a_malformed_packet_is_dropped_too() {
+    let hooks = Hooks::new().on_error(async |_: &Context, error: &Error| {
+        if error.code() != 429 {
+            std::future::pending::<()>().await;
+        }
+    });
+    let router = builder(|bounds| bounds.calls_per_address = 1).hooks(hooks).clock(Clock::manual()).build().unwrap();
+    let (leaver, mut peer) = (Peer::new(&router, host(1)).await, Peer::new(&router, host(1)).await);
+    leaver.send(json!("no packet")).await;
+    settle().await;
+    drop(leaver);
+    settle().await;
+    assert_eq!(refusal(&peer.call("faulty/fill", json!({"bytes": 1})).await), (429, "too_many_calls"));
+    router.clock().advance(600 * SECOND);
+    settle().await;
+    assert_eq!(peer.call("faulty/fill", json!({"bytes": 1})).await["result"], "x");
+}
+
+#[tokio::test]
 async fn a_connection_whose_last_hook_never_ends_is_let_go() {
     let hooks = Hooks::new().on_disconnect(async |_: &Context| std::future::pending::<()>().await);
     let router = builder(|_| {}).hooks(hooks).clock(Clock::manual()).build().unwrap();

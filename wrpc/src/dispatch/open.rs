@@ -22,8 +22,8 @@ use crate::{
 pub(super) struct Open {
     calls: HashMap<Id, Context>,
     subscriptions: HashMap<Id, Context>,
-    /// By ticket number, as events have no id.
-    events: HashMap<u64, Context>,
+    /// Events and refused packets, by ticket number, as they have no id of their own.
+    unnamed: HashMap<u64, Context>,
     /// For each subscription that was ended and is still tidying up, the place that later packets wait behind.
     ending: HashMap<u64, Ticket>,
     pub(super) asks: HashMap<Id, oneshot::Sender<Result<String>>>,
@@ -104,22 +104,26 @@ impl Connection {
     pub(super) fn run_refusal(&self, id: Id, error: Error, encode: fn(&Id, Option<&Error>) -> Vec<u8>) {
         let mut running = Running::refuse(self, None, error);
         let connection = self.clone();
-        let answer = move |outcome: Result<Output>| connection.send(encode(&id, outcome.err().as_ref()));
+        let answer = move |outcome: Result<Output>| _ = connection.send(encode(&id, outcome.err().as_ref()));
         match running.advance() {
-            Poll::Ready(outcome) => drop(answer(outcome)),
-            Poll::Pending => drop(tokio::spawn(async move { answer(running.finished().await) })),
+            Poll::Ready(outcome) => answer(outcome),
+            Poll::Pending => self.spawn_unnamed(running, answer),
         }
     }
 
     pub(super) fn run_event(&self, mut running: Running) {
-        if running.advance().is_ready() {
-            return;
+        if running.advance().is_pending() {
+            self.spawn_unnamed(running, drop);
         }
+    }
+
+    /// Gives a task to what only the end of the connection can cancel.
+    fn spawn_unnamed(&self, mut running: Running, conclude: impl FnOnce(Result<Output>) + Send + 'static) {
         let number = running.cx.0.ticket.number();
-        self.0.open.lock().events.insert(number, running.cx.clone());
+        self.0.open.lock().unnamed.insert(number, running.cx.clone());
         tokio::spawn(async move {
-            drop(running.finished().await);
-            running.cx.connection().0.open.lock().events.remove(&number);
+            conclude(running.finished().await);
+            running.cx.connection().0.open.lock().unnamed.remove(&number);
         });
     }
 
@@ -192,6 +196,6 @@ impl Connection {
             self.send(encode::bare_callback(&id, Some(&Error::disconnected())));
         }
         open.subscriptions.drain().for_each(|(_, cx)| cx.cancel(Cancel::Disconnected));
-        open.events.drain().for_each(|(_, cx)| cx.cancel(Cancel::Disconnected));
+        open.unnamed.drain().for_each(|(_, cx)| cx.cancel(Cancel::Disconnected));
     }
 }
