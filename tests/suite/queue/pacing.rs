@@ -18,7 +18,7 @@ use wrpc::{
 use super::{LEASE, Server, connect, dead_letters, take};
 use crate::support::{
     eventually,
-    peer::{Journal, settle},
+    peer::{Gate, Journal, settle},
     redis::Redis,
 };
 
@@ -133,6 +133,30 @@ async fn instances_that_die_while_a_message_waits_do_not_make_it_a_dead_letter()
     start();
     instances.pass(SECOND).await;
     assert_eq!(instances.journal.lines(), ["0", "0", "1"]);
+}
+
+#[tokio::test]
+async fn a_message_that_a_shutdown_hands_back_uses_no_quota() {
+    let (instances, broker, gate) = (Instances::new(), MemoryBroker::new(), Gate::default());
+    let store = wrpc::limit::MemoryStore::new();
+    let builder = || Router::builder().queues(broker.clone()).limit_store(store.clone());
+    let hooks = Hooks::new().on_request(async |cx: &Context| {
+        cx.state::<Gate>()?.pass().await;
+        Ok(())
+    });
+    let router = instances.start(builder().state(gate.clone()).hooks(hooks));
+    for _ in 0..2 {
+        router.publisher().publish("pairs", &()).await.unwrap();
+    }
+    settle().await;
+    let (is_clean, ()) = tokio::join!(router.shutdown(SECOND * 30), async {
+        settle().await;
+        gate.open(2);
+    });
+    assert!(is_clean && instances.journal.lines().is_empty());
+    let _next = instances.start(builder());
+    settle().await;
+    assert_eq!(instances.journal.lines(), ["0", "0"]);
 }
 
 #[tokio::test]

@@ -260,12 +260,16 @@ impl Turn {
                     None => return Ok(None),
                 },
             };
+            // Before the charge, which a message that goes back to its queue would have to pay again.
+            if self.intake.stop.is_cancelled() {
+                return Ok(None);
+            }
             let asked = cx.clock().glance();
             let charged = match cx.plan().charge(Stage::Args, cx, values).try_now() {
                 Ok(charged) => Some(charged),
                 Err(charging) => self.intake.until_stop(charging).await,
             };
-            let Some(charged) = charged.filter(|_| !self.intake.stop.is_cancelled()) else { return Ok(None) };
+            let Some(charged) = charged else { return Ok(None) };
             let Err(refusal) = charged else { return Ok(Some(place)) };
             drop(place);
 
