@@ -52,6 +52,11 @@ impl Feed {
     }
 
     #[subscription]
+    fn pages(&self) -> impl Stream<Item = String> {
+        stream::repeat("x".repeat(1000))
+    }
+
+    #[subscription]
     fn log(&self, cx: &Context) -> Result<impl Stream<Item = Result<Tracked<u32>>>> {
         self.log.follow(cx)
     }
@@ -89,6 +94,17 @@ async fn a_subscriber_that_stops_reading_pauses_its_stream_and_nobody_else() {
     for value in 0..5 * paused_at {
         assert_eq!(slow.recv().await, json!({"type": "data", "id": 1, "data": value}));
     }
+}
+
+#[tokio::test]
+async fn streams_that_outrun_their_connection_take_turns() {
+    let mut peer = Peer::new(&serve().0, host(1)).await;
+    peer.send(json!([subscribe(1, "feed/pages", json!({})), subscribe(2, "feed/pages", json!({}))])).await;
+    let mut second = 0;
+    for _ in 0..400 {
+        second += usize::from(peer.recv().await["id"] == 2);
+    }
+    assert!((130..270).contains(&second), "{second}");
 }
 
 #[tokio::test(flavor = "multi_thread", worker_threads = 4)]

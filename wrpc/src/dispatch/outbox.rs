@@ -7,7 +7,7 @@ use std::{
 };
 
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::Notify;
+use tokio::sync::{Mutex as Line, Notify};
 
 use crate::protocol::{Close, Packet};
 
@@ -23,6 +23,8 @@ pub(super) struct Outbox {
     bytes: AtomicUsize,
     is_closed: AtomicBool,
     room: Notify,
+    /// Paused subscriptions stand in line, so that they take turns and a write wakes only the first.
+    paused: Line<()>,
 }
 
 #[derive(Default)]
@@ -133,9 +135,14 @@ impl Outbox {
 
     /// Waits until a subscription may go on.
     pub(super) async fn room(&self) {
+        let has_room = || self.state.lock().bytes <= COMFORTABLE;
+        if has_room() {
+            return;
+        }
+        let _front = self.paused.lock().await;
         loop {
             let room = self.room.notified();
-            if self.state.lock().bytes <= COMFORTABLE {
+            if has_room() {
                 return;
             }
             room.await;
