@@ -78,7 +78,7 @@ depths! {
     3: [Container<Item: Container<Item: Container<Item: Validate>>>] => Within<Within<Within<HasRules>>>, else NoRules = NoRules;
 }
 
-/// What [`Inspect`] tells of a type.
+/// What `Inspect` tells of a type.
 pub trait Kind {
     /// Where rules within the type would be skipped.
     type Skips;
