@@ -39,11 +39,15 @@ impl Shop {
 
     #[procedure]
     fn wrapped(&self, _lines: Page<Numbered>) {}
+
+    #[procedure]
+    fn named_like_a_constant(&self, _lines: Page<SKU>) {}
 }
 
 type Numbered = Vec<(u32, Vec<Line>)>;
 type Swaps = std::collections::HashMap<Line, Line>;
 type ById<T> = std::collections::BTreeMap<u32, T>;
+type SKU = Line;
 type Shelf = ById<Line>;
 
 #[derive(wrpc::__private::serde::Deserialize)]

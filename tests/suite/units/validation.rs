@@ -225,3 +225,24 @@ async fn fields_are_named_in_the_case_that_serde_reads() {
         json!([["to", "post-code"], ["chain", 0]])
     );
 }
+
+#[tokio::test]
+async fn a_constant_is_told_from_a_type_of_such_a_name() {
+    const MAX: usize = 3;
+    type ID = u8;
+
+    #[derive(Deserialize)]
+    struct Cut<T, const N: usize>(Vec<T>);
+
+    struct Cutter<const OWN: usize>;
+
+    #[unit(name = "cutter", access = "public")]
+    impl<const OWN: usize> Cutter<OWN> {
+        #[procedure]
+        fn count(&self, ids: Cut<ID, MAX>, more: Cut<u8, OWN>) -> usize {
+            ids.0.len().min(MAX) + more.0.len().min(OWN)
+        }
+    }
+    let args = json!({"ids": [1, 2, 3, 4], "more": [1, 2]});
+    assert_eq!(result(&connect(Cutter::<1>).await, "cutter/count", args).await, 4);
+}

@@ -1,6 +1,6 @@
 //! Applies the rules of a member's parameters, and those of their types.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Ident, Span, TokenStream};
 use quote::ToTokens;
 use syn::{GenericArgument, GenericParam, Generics, PathArguments, Type, spanned::Spanned};
 
@@ -17,10 +17,7 @@ const PLAIN: [&str; 18] = [
 ];
 
 pub(super) fn validate(signature: &Signature, generics: &Generics) -> Option<TokenStream> {
-    // A constant parameter brings no rules.
-    let params = generics.params.iter().filter(|param| matches!(param, GenericParam::Type(_)));
-    let generics = Generics { params: params.cloned().collect(), ..Generics::default() };
-    let checks = signature.params.iter().enumerate().filter_map(|(index, it)| param(signature, index, it, &generics));
+    let checks = signature.params.iter().enumerate().filter_map(|(index, it)| param(signature, index, it, generics));
     let checks: Vec<_> = checks.collect();
     (!checks.is_empty()).then(|| {
         code_at! { signature.span =>
@@ -70,7 +67,10 @@ fn param(signature: &Signature, index: usize, param: &Param, generics: &Generics
 
 /// Code that does not compile if `ty` is generic and `kind`, which would have to apply its rules, knows of none.
 fn known(ty: &Type, kind: &TokenStream, generics: &Generics, span: Span) -> Option<TokenStream> {
-    generic_in(ty.to_token_stream(), generics).map(|_| code_at!(span => __wrpc::has_rules(&#kind);))
+    // A constant parameter brings no rules.
+    let params = generics.params.iter().filter(|param| matches!(param, GenericParam::Type(_)));
+    let generics = Generics { params: params.cloned().collect(), ..Generics::default() };
+    generic_in(ty.to_token_stream(), &generics).map(|_| code_at!(span => __wrpc::has_rules(&#kind);))
 }
 
 /// Code that does not compile if `ty` names, at any depth, a type whose rules `kind` would skip. The compiler's own
@@ -84,14 +84,33 @@ fn searches(ty: &Type, kind: &TokenStream, generics: &Generics, span: Span) -> T
         // Nothing looks at a map's keys.
         let is_key = index == 0 && (is_named(ty, "HashMap") || is_named(ty, "BTreeMap"));
         let kind = if is_key { &code_at!(span => __wrpc::NoRules) } else { kind };
-        let (known, inferred) = (known(held, kind, generics, span), without_lifetimes(held));
-        let search = code_at!(span => __wrpc::RuleKind::search_argument::<#inferred>(&#kind));
-        let search = (!may_be_constant(held) && !is_unit(held))
-            .then(|| code_at!(span => __wrpc::none_skipped(#search.wrpc_found());));
+        let (known, search) = (known(held, kind, generics, span), search(held, kind, generics, span));
         let further = searches(held, kind, generics, span);
         code_at!(span => #known #search #further)
     };
     held.filter(|(_, held)| !is_plain(held)).map(check).collect()
+}
+
+/// Code that does not compile if `kind` would skip rules in the type argument `held`.
+fn search(held: &Type, kind: &TokenStream, generics: &Generics, span: Span) -> Option<TokenStream> {
+    let search = |ty: TokenStream| code_at!(span => __wrpc::none_skipped(__wrpc::RuleKind::search_argument::<#ty>(&#kind).wrpc_found()););
+    match possible_constant(held) {
+        None => (!is_unit(held)).then(|| search(without_lifetimes(held))),
+        Some(name) if generic_in(name.to_token_stream(), generics).is_some() => None,
+        Some(name) => {
+            // Types and constants have separate namespaces, so only a type's import hides the alias.
+            let search = search(code_at!(span => __Held));
+            Some(code_at!(span => {
+                #[allow(dead_code)]
+                type __Held = __wrpc::NoRules;
+                {
+                    #[allow(unused_imports)]
+                    use #name as __Held;
+                    #search
+                }
+            }))
+        }
+    }
 }
 
 fn type_arguments(ty: &Type) -> Vec<&Type> {
@@ -109,8 +128,9 @@ fn type_arguments(ty: &Type) -> Vec<&Type> {
 }
 
 /// The `MAX` of `ArrayString<MAX>` is parsed as a type.
-fn may_be_constant(ty: &Type) -> bool {
-    last_segment(ty).is_some_and(|segment| !segment.ident.to_string().contains(char::is_lowercase))
+fn possible_constant(ty: &Type) -> Option<&Ident> {
+    let Type::Path(path) = bare_type(ty) else { return None };
+    path.path.get_ident().filter(|name| path.qself.is_none() && !name.to_string().contains(char::is_lowercase))
 }
 
 /// `()` implements `Validate`, with no rules.
