@@ -119,10 +119,10 @@ async fn a_sender_waits_once_a_mebibyte_is_unread() {
 async fn old_datagrams_make_room_for_new_ones() {
     let router = router();
     let host = serve(&router).await;
-    // quinn counts 32 bytes more for each, so 256 of these fill the buffer.
+    // Each counts 64 bytes more, so 256 of these fill the buffer. quinn's, which keeps their padding too, takes more.
     let datagram = |number: usize| {
         let event = json!({"type": "event", "name": "lab/say", "data": {"text": number.to_string(), "lossy": false}});
-        format!("\0{:990}", event.to_string())
+        format!("\0{:958}", event.to_string())
     };
     let mut listener = host.session().await;
     listener.ask(json!({"type": "call", "id": 1, "method": "lab/join"})).await;

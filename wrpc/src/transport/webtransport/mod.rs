@@ -1,6 +1,7 @@
 //! WebTransport: packets on a session's first stream, and lossy events as datagrams.
 
 mod admission;
+mod datagrams;
 #[cfg(feature = "client")]
 pub(crate) mod dial;
 mod framing;

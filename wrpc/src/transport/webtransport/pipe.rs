@@ -8,13 +8,9 @@ use std::{
 };
 
 use bytes::Bytes;
-use futures_util::{
-    FutureExt, Sink, SinkExt, Stream, StreamExt,
-    future::BoxFuture,
-    stream::{self, BoxStream},
-};
+use futures_util::{FutureExt, Sink, SinkExt, Stream, future::BoxFuture};
 use tokio::time::timeout;
-use wtransport::quinn::{Connection, RecvStream, SendStream, StoppedError, VarInt};
+use wtransport::quinn::{RecvStream, SendStream, StoppedError, VarInt};
 
 use super::{
     framing::{self, Decoder, Kind},
@@ -43,7 +39,6 @@ pub(super) struct Pipe {
     recv: RecvStream,
     decoder: Decoder,
     growth: Growth,
-    datagrams: BoxStream<'static, Bytes>,
     /// The stream and the datagrams take turns, so that a flood of one cannot starve the other.
     datagram_is_next: bool,
     /// What goes out after `unwritten`.
@@ -66,9 +61,7 @@ impl Pipe {
         reading: Patience,
         writing: Patience,
     ) -> Self {
-        let next_datagram = async |quic: Connection| Some((quic.read_datagram().await.ok()?, quic));
         Self {
-            datagrams: stream::unfold(session.quic().clone(), next_datagram).fuse().boxed(),
             session,
             send: stream.0,
             recv: stream.1,
@@ -101,11 +94,10 @@ impl Pipe {
         self.session.close(close.code(), close.reason()).await;
     }
 
-    fn poll_datagram(&mut self, task: &mut Context<'_>) -> Option<Frame<Bytes>> {
-        let Poll::Ready(Some(datagram)) = self.datagrams.poll_next_unpin(task) else { return None };
+    fn poll_datagram(&mut self, task: &Context<'_>) -> Option<Frame<Bytes>> {
+        let Poll::Ready(payload) = self.session.poll_datagram(task) else { return None };
         self.datagram_is_next = false;
-        let payload =
-            self.session.open_datagram(&datagram).filter(|payload| payload.starts_with(&[Kind::Packet as u8]));
+        let payload = payload.filter(|payload| payload.starts_with(&[Kind::Packet as u8]));
         // An unreadable one is passed on empty, to be charged like any other nonsense.
         Some(Frame::Datagram(payload.map(|payload| payload.slice(1..)).unwrap_or_default()))
     }

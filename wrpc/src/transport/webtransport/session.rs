@@ -24,7 +24,7 @@ use wtransport::{
     quinn::{Connection, RecvStream, SendStream},
 };
 
-use super::{UNI_STREAMS, qpack};
+use super::{UNI_STREAMS, datagrams::Datagrams, qpack};
 
 const CONTROL_STREAM: u64 = 0x00;
 const DATA: u64 = 0x00;
@@ -44,6 +44,7 @@ const PARTING: Duration = Duration::from_millis(500);
 struct Http3 {
     quic: Connection,
     has_datagrams: bool,
+    datagrams: Datagrams,
     /// Closing any of these would be an error of the connection.
     _critical: (SendStream, RecvStream, OtherStreams),
 }
@@ -61,6 +62,7 @@ pub(super) struct Session {
 
 impl Http3 {
     async fn start(quic: Connection) -> io::Result<Self> {
+        let datagrams = Datagrams::of(quic.clone());
         // With no dynamic table, the peer's QPACK streams carry nothing that must be read.
         let settings = Settings::builder().enable_connect_protocol().enable_webtransport().enable_h3_datagrams();
         let settings = settings.webtransport_max_sessions(VarInt::from_u32(1)).build();
@@ -72,7 +74,7 @@ impl Http3 {
         let settings = Frame::new_settings(read_frame(&mut control, SETTINGS).await?.into());
         let settings = Settings::with_frame(&settings).map_err(invalid)?;
         let has_datagrams = settings.get(SettingId::H3Datagram) == Some(VarInt::from_u32(1));
-        Ok(Self { quic, has_datagrams, _critical: (own, control, others) })
+        Ok(Self { quic, has_datagrams, datagrams, _critical: (own, control, others) })
     }
 }
 
@@ -187,10 +189,12 @@ impl Session {
         self.http.has_datagrams && self.http.quic.send_datagram(datagram()).is_ok()
     }
 
-    /// The payload of a QUIC datagram, if it is this session's.
-    pub(super) fn open_datagram(&self, datagram: &Bytes) -> Option<Bytes> {
-        let mut rest = &datagram[..];
-        (BytesReader::get_varint(&mut rest)?.into_inner() == self.id() / 4).then(|| datagram.slice_ref(rest))
+    /// The payload of the next QUIC datagram, if it is this session's.
+    pub(super) fn poll_datagram(&self, task: &Context<'_>) -> Poll<Option<Bytes>> {
+        self.http.datagrams.poll_next(task).map(|datagram| {
+            let mut rest = &datagram[..];
+            (BytesReader::get_varint(&mut rest)?.into_inner() == self.id() / 4).then(|| datagram.slice_ref(rest))
+        })
     }
 
     /// Ready once the peer has ended the session, which it does by ending the request's stream.
