@@ -133,6 +133,56 @@ async fn half_a_webrtc_message() {
     tokio::join!(first.close(), second.close());
 }
 
+/// A link that is not read until the clock moves, and has then sent this many calls of 16,000 bytes.
+async fn paused_link(calls: usize, set: impl FnOnce(&mut Bounds)) -> (Router, Clock, RawPeer) {
+    let (clock, builder) = (
+        Clock::manual(),
+        builder(|bounds| {
+            (bounds.wasted_per_second, bounds.message_bytes) = (1, 100_000);
+            set(bounds);
+        }),
+    );
+    let router = builder.unit(Signaling::host_only().public()).clock(clock.clone()).build().unwrap();
+    support::webrtc::start(&router);
+    let peer = RawPeer::connect(&router).await;
+    for _ in 0..11 {
+        peer.ping().await;
+    }
+    send_calls(&peer, calls).await;
+    (router, clock, peer)
+}
+
+async fn send_calls(peer: &RawPeer, calls: usize) {
+    for id in 1..=calls {
+        let call = json!({"type": "call", "id": id, "method": "faulty/fill", "args": {"bytes": 0}});
+        peer.send(2, format!("{:15999}", call.to_string()).as_bytes()).await;
+    }
+}
+
+#[tokio::test]
+async fn what_waits_on_a_paused_webrtc_link() {
+    let (router, clock, peer) = paused_link(37, |bounds| bounds.bytes_per_address = 600_000).await;
+    fills_up(&router).await;
+    send_calls(&peer, 1).await;
+    empties(&router).await;
+    clock.advance(10 * SECOND);
+    assert_eq!(peer.recv().await.unwrap()["error"]["details"]["closeCode"], 1013);
+}
+
+#[tokio::test]
+async fn a_webrtc_link_that_is_far_behind_counts_as_all_that_it_can_hold() {
+    let room = |bounds: &mut Bounds| {
+        (bounds.bytes_per_connection, bounds.bytes_per_address) = (200_000, (12 << 20) + 250_000);
+    };
+    let (router, clock, peer) = paused_link(100, room).await;
+    fills_up(&router).await;
+    clock.advance(10 * SECOND);
+    for id in 1..=100 {
+        assert_eq!(peer.recv().await.unwrap(), json!({"type": "callback", "id": id, "result": ""}));
+    }
+    empties(&router).await;
+}
+
 async fn half_a_post(server: &Served, header: &str) -> Raw {
     let (body, json) = (unfinished(), "content-type: application/json");
     let length = body.len() + 1;

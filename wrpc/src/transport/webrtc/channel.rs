@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use bytes::{Bytes, BytesMut};
-use futures_util::{Sink, Stream, sink, stream};
+use futures_util::{Sink, Stream, StreamExt, sink, stream};
 use webrtc::data_channel::DataChannelEvent;
 
 use super::{
@@ -19,6 +19,9 @@ use crate::{
 /// How long the rest of a message may take after its first fragment.
 const REASSEMBLY: Duration = Duration::from_secs(60);
 
+/// A message of the data channel, or why there are no more.
+pub(super) type Fragment = Result<BytesMut, Close>;
+
 /// The connection closes once this, its stream and its sink are all dropped.
 #[derive(Clone)]
 pub(super) struct Channel {
@@ -31,17 +34,12 @@ impl Channel {
         Self { peer: Arc::new(peer), fragment_size }
     }
 
-    /// Whole messages of at most `most_bytes`, and then a [`Frame::Closed`].
-    pub(super) fn incoming(&self, most_bytes: usize, clock: Clock) -> impl Stream<Item = Frame<Bytes>> + Send + use<> {
-        let (reassembly, growth) = (Reassembly::new(most_bytes), Growth::default());
-        let reader = Reader { channel: self.clone(), clock, reassembly, growth, deadline: None };
-        stream::unfold(Some(reader), |reader| async move {
-            let mut reader = reader?;
-            Some(match reader.next().await {
-                Ok(frame) => (frame, Some(reader)),
-                Err(close) => (Frame::Closed(close), None),
-            })
-        })
+    pub(super) fn incoming(&self) -> impl Stream<Item = Fragment> + Send + Unpin + use<> {
+        Box::pin(stream::unfold(Some(self.clone()), |channel| async move {
+            let fragment = channel.as_ref()?.fragment().await;
+            let channel = channel.filter(|_| fragment.is_ok());
+            Some((fragment, channel))
+        }))
     }
 
     pub(super) fn outgoing(&self) -> impl Sink<Packet, Error = Error> + Send + use<> {
@@ -60,7 +58,7 @@ impl Channel {
         }
     }
 
-    async fn fragment(&self) -> Result<BytesMut, Close> {
+    async fn fragment(&self) -> Fragment {
         loop {
             match self.peer.calls.poll().await {
                 Some(DataChannelEvent::OnMessage(message)) if message.is_string => return Err(Close::Protocol),
@@ -81,8 +79,24 @@ impl Channel {
     }
 }
 
-struct Reader {
-    channel: Channel,
+/// Whole messages of at most `most_bytes`, and then a [`Frame::Closed`].
+pub(super) fn messages<S>(fragments: S, most_bytes: usize, clock: Clock) -> impl Stream<Item = Frame<Bytes>> + Send
+where
+    S: Stream<Item = Fragment> + Send + Unpin,
+{
+    let (reassembly, growth) = (Reassembly::new(most_bytes), Growth::default());
+    let reader = Reader { fragments, clock, reassembly, growth, deadline: None };
+    stream::unfold(Some(reader), |reader| async move {
+        let mut reader = reader?;
+        Some(match reader.next().await {
+            Ok(frame) => (frame, Some(reader)),
+            Err(close) => (Frame::Closed(close), None),
+        })
+    })
+}
+
+struct Reader<S> {
+    fragments: S,
     clock: Clock,
     reassembly: Reassembly,
     growth: Growth,
@@ -90,16 +104,16 @@ struct Reader {
     deadline: Option<Duration>,
 }
 
-impl Reader {
+impl<S: Stream<Item = Fragment> + Unpin> Reader<S> {
     async fn next(&mut self) -> Result<Frame<Bytes>, Close> {
         loop {
             let fragment = match self.deadline {
-                None => self.channel.fragment().await?,
+                None => self.fragments.next().await,
                 Some(deadline) => {
-                    Box::pin(self.clock.timeout_at(deadline, self.channel.fragment())).await.ok_or(Close::Silent)??
+                    Box::pin(self.clock.timeout_at(deadline, self.fragments.next())).await.ok_or(Close::Silent)?
                 }
             };
-            if let Some(whole) = self.reassembly.push(fragment)? {
+            if let Some(whole) = self.reassembly.push(fragment.ok_or(Close::Gone)??)? {
                 self.deadline = None;
                 self.growth.reset();
                 return Ok(if let Whole::Packet(packet) = whole {

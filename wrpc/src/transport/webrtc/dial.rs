@@ -13,6 +13,7 @@ use serde_json::{Value, json};
 
 use super::{
     IceServer, TRANSPORT,
+    channel::messages,
     endpoint::{Endpoint, Reach, SILENCE, Sockets},
     handshake::{Role, handshake},
     signal::{Announcement, Relayed, Signal},
@@ -112,7 +113,7 @@ impl WebRtc {
         let channel = handshake(&endpoint, role, signals, send).await?;
 
         let most = options.message_bytes;
-        let messages = channel.incoming(most, Clock::system()).filter_map(move |frame| {
+        let messages = messages(channel.incoming(), most, Clock::system()).filter_map(move |frame| {
             ready(match frame {
                 Frame::Message(message) => Some(farewell::screen(message)),
                 Frame::Closed(Close::TooLarge) => Some(Err(Error::too_large(most))),

@@ -20,8 +20,10 @@ use super::IceServer;
 
 /// Sending waits while this many bytes are unacknowledged.
 const SEND_BUFFER: usize = 1 << 20;
-/// The largest fragment. The library holds some 768 that nobody has read before it slows their sender, whatever their size.
+/// The largest fragment.
 const FRAGMENT: u32 = 16 << 10;
+/// The library holds some 768 fragments that nobody has read before it slows their sender, whatever their size.
+pub(super) const HELD_UNREAD: usize = 768 * FRAGMENT as usize;
 /// The most that a peer may have on its way. A shared port queues 512 datagrams for a connection, and drops the rest.
 const RECEIVE_WINDOW: u32 = 512 << 10;
 /// How long a loss goes unnoticed at first, at least and at most. The least must outlast a peer's delayed

@@ -9,7 +9,8 @@ use webrtc::peer_connection::RTCSdpType;
 
 use super::{
     TRANSPORT,
-    channel::Channel,
+    backlog::Backlog,
+    channel::{Channel, messages},
     endpoint::Endpoint,
     handshake::{Role, failed, handshake},
     signal::Signal,
@@ -149,8 +150,10 @@ async fn serve(router: &Router, channel: Channel, link: Option<Link>) {
         let mut outgoing = pin!(channel.outgoing());
         let last_word = match link {
             Ok(link) => {
-                let incoming = pin!(channel.incoming(router.bounds().message_bytes, router.clock().clone()));
-                farewell::packet(&link.run(&mut join(incoming, &mut outgoing)).await)
+                let backlog = Backlog::new(link.connection());
+                let incoming = messages(backlog.fragments(), router.bounds().message_bytes, router.clock().clone());
+                let incoming = pin!(incoming);
+                farewell::packet(&backlog.feed(channel.incoming(), link.run(&mut join(incoming, &mut outgoing))).await)
             }
             Err(refusal) => Some(Packet::new(encode::bare_callback(&Id::none(), Some(&refusal)))),
         };

@@ -9,6 +9,7 @@
 //! # Ok(()) }
 //! ```
 
+mod backlog;
 mod board;
 mod channel;
 pub(crate) mod dial;
