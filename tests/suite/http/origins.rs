@@ -73,6 +73,28 @@ async fn a_name_that_was_pointed_at_the_server_is_not_its_own() {
 }
 
 #[tokio::test]
+async fn private_names_pass_and_a_final_dot_changes_nothing() {
+    let server = start(Server::new(shop::router()).allow_host("example.com")).await;
+    let passing =
+        ["my_api:80", "api.shop.svc", "api.shop.svc.cluster.local.:80", "app.TEST", "nas.home.arpa", "example.com."];
+    let refused = ["other.example.", "api.contest", "myhome.arpa", "svc.example"];
+    for (hosts, status) in [(&passing[..], 200), (&refused, 403)] {
+        for host in hosts {
+            assert_eq!(server.get("/api/who").header("host", host).await.status, status, "{host}");
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_host_that_no_request_could_match_is_a_mistake() {
+    for host in ["https://example.com", "example.com/", "*.example.com", "a.example,b.example", " example.com", ""] {
+        let allow = std::panic::AssertUnwindSafe(|| drop(Server::new(shop::router()).allow_host(host)));
+        let message = std::panic::catch_unwind(allow).expect_err(host).downcast::<String>().unwrap();
+        assert!(message.contains("is not a host name"), "{message}");
+    }
+}
+
+#[tokio::test]
 async fn a_browsers_get_under_an_unknown_name_is_refused_and_a_programs_is_not() {
     let behind_proxy = || Server::new(shop::router()).trust_proxy("127.0.0.2/32".parse().unwrap());
     let server = start(behind_proxy()).await;

@@ -79,8 +79,16 @@ impl Server {
     /// Addresses and names that no stranger can register, such as `localhost`, always pass. Browsers that use plain
     /// HTTP under a public name need this, also through a proxy, or they could not be told from a stranger's page that
     /// rebinds its name.
+    ///
+    /// # Panics
+    ///
+    /// If it is a URL, a wildcard or a list, which no request would match.
+    #[track_caller]
     pub fn allow_host(mut self, host: impl Into<String>) -> Self {
-        self.http.gate.origins.hosts.push(host.into());
+        let host = host.into();
+        let is_name = host.parse::<http::uri::Authority>().is_ok() && !host.contains(['*', ',', ';', '@']);
+        assert!(is_name, "{host:?} is not a host name: write one with no scheme or wildcard, as in \"example.com\"");
+        self.http.gate.origins.hosts.push(host);
         self
     }
 }

@@ -7,6 +7,9 @@ use http::Uri;
 use super::arrival::{Arrival, name_of};
 use crate::{Error, Result};
 
+/// No public registry has names under these. `.svc` ends the short name of a Kubernetes service.
+const PRIVATE_ZONES: [&str; 6] = [".localhost", ".local", ".internal", ".test", ".home.arpa", ".svc"];
+
 /// Where a page comes from: a scheme, a host and perhaps a port.
 ///
 /// ```
@@ -117,12 +120,16 @@ impl Origins {
 
     /// Whether the host is listed, or is one that no stranger can register.
     pub(crate) fn goes_by(&self, host: &str) -> bool {
-        let name = name_of(host);
-        let private =
-            |suffix: &str| ["localhost", "local", "internal"].iter().any(|it| suffix.eq_ignore_ascii_case(it));
+        // A final dot only keeps a resolver from trying its search domains.
+        let name = name_of(host).trim_end_matches('.');
+        let is_under = |zone: &&str| {
+            let start = name.len().checked_sub(zone.len());
+            start.and_then(|start| name.get(start..)).is_some_and(|suffix| suffix.eq_ignore_ascii_case(zone))
+        };
         name.parse::<IpAddr>().is_ok()
-            || name.rsplit_once('.').is_none_or(|(_, suffix)| private(suffix))
-            || self.hosts.iter().any(|listed| name_of(listed).eq_ignore_ascii_case(name))
+            || !name.contains('.')
+            || PRIVATE_ZONES.iter().any(is_under)
+            || self.hosts.iter().any(|listed| name_of(listed).trim_end_matches('.').eq_ignore_ascii_case(name))
     }
 }
 
@@ -133,8 +140,10 @@ fn is_of_host(origin: &str, request: &Arrival<'_>) -> bool {
 }
 
 fn foreign_host(host: &str) -> Error {
-    let message =
-        format!("This server does not go by the host name {host:.200}; `allow_host` lists those that it does");
+    let message = format!(
+        "This server does not go by the host name {host:.200}; `allow_host` lists those that it does, and \
+         `trust_proxy` names a proxy that serves it over HTTPS"
+    );
     Error::refusal(403, "foreign_host", message)
 }
 
