@@ -41,7 +41,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Err("usage: cluster-node REDIS_URL ADDRESS".into());
     };
     // A busy test machine must not pass for an outage.
-    let limits = RedisStore::builder(url, "wrpc").deadline(Duration::from_secs(30)).connect().await?;
+    let limits = RedisStore::builder(url).deadline(Duration::from_secs(30)).connect().await?;
     let sessions = RedisSessions::connect(url, "wrpc").await?;
     let router = Router::builder().unit(Node).limit_store(limits).session_store(sessions).build()?;
 

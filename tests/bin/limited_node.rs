@@ -43,7 +43,7 @@ impl Node {
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let url = std::env::args().nth(1).ok_or("usage: limited-node REDIS_URL")?;
     // A busy test machine must not pass for an outage.
-    let store = RedisStore::builder(url, "wrpc").deadline(Duration::from_secs(30)).connect().await?;
+    let store = RedisStore::builder(url).deadline(Duration::from_secs(30)).connect().await?;
     let router = Router::builder().unit(Node::default()).limit_store(store).build()?;
 
     let listener = TcpListener::bind("127.0.0.1:0").await?;

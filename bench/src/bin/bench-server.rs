@@ -1,6 +1,7 @@
-//! The server that the benchmarks measure: an ordinary program, with default settings except for connection caps.
+//! The server that the benchmarks measure: an ordinary program, with default settings except for its caps on
+//! connections and floods.
 
-use std::net::SocketAddr;
+use std::{net::SocketAddr, time::Duration};
 
 use axum::{Json, routing::post, serve::ListenerExt};
 use tokio::net::TcpListener;
@@ -17,18 +18,31 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 async fn serve(address: SocketAddr, limit: Option<u32>, redis: Option<String>) -> Result {
     let mut bounds = Bounds::default();
     bounds.connections_per_address = bounds.connections;
+    // Each refusal is to be answered at once, as the peers do. By default a flood of them is slowed.
+    bounds.wasted_per_second = u32::MAX;
     let numbers = Override { limit, ..Override::default() };
     let overrides = Bench::DESCRIPTOR.members().iter().map(|member| (member.method(), numbers));
     let mut router = Router::builder().unit(Bench).bounds(bounds).limiter(|limiter| limiter.overrides(overrides));
     if let Some(url) = redis {
-        router = router.limit_store(RedisStore::connect(url, "bench").await?);
+        let store = RedisStore::connect(url).await?;
+        router = router.limit_store(store.clone());
+        tokio::spawn(end_at_a_failure(store));
     }
     Ok(Server::new(router.build()?).serve(TcpListener::bind(address).await?).await?)
 }
 
+/// Calls that were decided without Redis would spoil the figure.
+async fn end_at_a_failure(store: RedisStore) {
+    while store.failures() == 0 {
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+    eprintln!("some calls were decided without Redis");
+    std::process::exit(1);
+}
+
 /// A plain axum route behind the tower layer, with no RPC.
 async fn serve_layer(address: SocketAddr, limit: Option<u32>) -> Result {
-    let policy = Policy::new(limit.unwrap_or(1_000_000_000), std::time::Duration::from_secs(60)).name("echo");
+    let policy = Policy::new(limit.unwrap_or(1_000_000_000), Duration::from_secs(60)).name("echo");
     let echo = post(async |payload: Json<Payload>| payload);
     let app = axum::Router::new().route("/api/bench/echo", echo).layer(RateLimitLayer::new(policy)?);
     let listener = TcpListener::bind(address).await?.tap_io(|socket| drop(socket.set_nodelay(true)));

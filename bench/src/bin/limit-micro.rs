@@ -131,7 +131,7 @@ fn fill(capacity: usize, keys: u32, calls: u32) {
 
 #[tokio::main(flavor = "current_thread")]
 async fn redis(url: &str) -> Result<(), StoreError> {
-    let store = RedisStore::connect(url, "limit-micro").await?;
+    let store = RedisStore::builder(url).namespace("limit-micro").connect().await?;
     let (clock, rule) = (Clock::system(), Rule::new(1_000_000_000, MINUTE));
     let space = Keyspace::new("bench");
     println!("{:>10}{:>10}{:>16}", "in flight", "keys", "calls a second");

@@ -47,7 +47,7 @@ async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let url = std::env::var("REDIS_URL").unwrap_or_else(|_| "redis://127.0.0.1:6379".into());
     let router = Router::builder()
         .unit(Chat)
-        .limit_store(RedisStore::connect(&url, "chat").await?)
+        .limit_store(RedisStore::builder(&url).namespace("chat").connect().await?)
         .session_store(RedisSessions::connect(&url, "chat").await?)
         .backplane(RedisBackplane::connect(&url, "chat").await?)
         .build()?;

@@ -25,7 +25,7 @@ impl Fragile {
 #[tokio::test]
 async fn each_limit_follows_its_failure_rule() {
     let mut redis = Redis::start().await;
-    let store = wrpc::limit::RedisStore::connect(redis.url(), "wrpc").await.unwrap();
+    let store = wrpc::limit::RedisStore::connect(redis.url()).await.unwrap();
     let rig = Rig::new(Router::builder().unit(Fragile).limit_store(store)).await;
     assert_eq!(rig.statuses("fragile/local", 1).await, [200]);
 

@@ -22,7 +22,7 @@ fn five(policy: &str, on_store_error: OnStoreError) -> Charge {
 }
 
 async fn connect(redis: &Redis) -> RedisStore {
-    RedisStore::builder(redis.url(), "wrpc").deadline(DEADLINE).connect().await.unwrap()
+    RedisStore::builder(redis.url()).deadline(DEADLINE).connect().await.unwrap()
 }
 
 async fn recovered(store: &RedisStore) {

@@ -10,7 +10,7 @@ const FIVE: Rule = Rule::new(5, MINUTE);
 
 /// A store on Redis's clock.
 async fn connect(redis: &Redis) -> RedisStore {
-    RedisStore::builder(redis.url(), "wrpc").deadline(Duration::from_secs(30)).connect().await.unwrap()
+    RedisStore::builder(redis.url()).deadline(Duration::from_secs(30)).connect().await.unwrap()
 }
 
 async fn conforms(redis: Redis) {
@@ -84,7 +84,7 @@ async fn keys_are_namespaced_versioned_opaque_and_expire() {
     let redis = Redis::start().await;
     let key = Keyspace::new("auth/login").key(&[Part::Bytes("arg", b"ada@example.com")]);
     for namespace in ["shop", "blog"] {
-        let store = RedisStore::builder(redis.url(), namespace).deadline(MINUTE).connect().await.unwrap();
+        let store = RedisStore::builder(redis.url()).namespace(namespace).deadline(MINUTE).connect().await.unwrap();
         assert_eq!(admitted(&store, Charge::new(key, FIVE), 9).await, 5);
         let names: Vec<String> = redis.query(&format!("KEYS {namespace}:*")).await;
         assert_eq!(names, [format!("{namespace}:limit:v1:{key}:sliding")]);
@@ -161,7 +161,7 @@ async fn it_speaks_tls_and_checks_the_certificate() {
         ["--tls-port", &port, "--tls-cert-file", &certificate, "--tls-key-file", &key, "--tls-auth-clients", "no"];
     let redis = Redis::with_options(&tls).await;
 
-    let builder = RedisStore::builder(format!("rediss://127.0.0.1:{port}"), "wrpc").deadline(MINUTE);
+    let builder = RedisStore::builder(format!("rediss://127.0.0.1:{port}")).deadline(MINUTE);
     assert!(builder.clone().connect().await.is_err());
     let store = builder.root_certificates(identity.cert.pem()).connect().await.unwrap();
     assert_eq!(admitted(&store, charge("p", 0, FIVE), 9).await, 5);
@@ -180,11 +180,11 @@ async fn connecting_fails_with_the_cause_and_without_the_password() {
         (format!("redis://:secret@127.0.0.1:{}", free_port()), "refused"),
         ("127.0.0.1:secret".to_owned(), "url"),
     ] {
-        let message = RedisStore::connect(url, "wrpc").await.unwrap_err().to_string().to_lowercase();
+        let message = RedisStore::connect(url).await.unwrap_err().to_string().to_lowercase();
         assert!(message.contains(cause) && !message.contains("secret"), "{message}");
     }
-    assert!(RedisStore::builder(redis.url(), "{app}").connect().await.is_err());
+    assert!(RedisStore::builder(redis.url()).namespace("{app}").connect().await.is_err());
 
-    let store = RedisStore::builder(url("app:secret"), "wrpc").deadline(MINUTE).connect().await.unwrap();
+    let store = RedisStore::builder(url("app:secret")).deadline(MINUTE).connect().await.unwrap();
     assert_eq!((admitted(&store, charge("p", 0, FIVE), 9).await, store.failures()), (5, 0));
 }

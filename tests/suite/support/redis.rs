@@ -60,12 +60,7 @@ impl Redis {
 
     /// A store that goes by the router's clock, with a deadline that a busy machine does not trip.
     pub(crate) async fn store(&self) -> RedisStore {
-        RedisStore::builder(self.url(), "wrpc")
-            .router_clock()
-            .deadline(Duration::from_secs(30))
-            .connect()
-            .await
-            .unwrap()
+        RedisStore::builder(self.url()).router_clock().deadline(Duration::from_secs(30)).connect().await.unwrap()
     }
 
     /// Sends `command`, split at spaces, to the first node.

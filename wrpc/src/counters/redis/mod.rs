@@ -24,7 +24,7 @@ use crate::{
 ///
 /// ```no_run
 /// # async fn run() -> Result<(), wrpc::limit::StoreError> {
-/// let store = wrpc::limit::RedisStore::connect("redis://127.0.0.1:6379", "shop").await?;
+/// let store = wrpc::limit::RedisStore::connect("redis://127.0.0.1:6379").await?;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
@@ -36,7 +36,8 @@ pub struct RedisStore(Failover<Pipeline>);
 /// # async fn run() -> Result<(), wrpc::limit::StoreError> {
 /// use std::time::Duration;
 ///
-/// let store = wrpc::limit::RedisStore::builder("rediss://:password@redis.internal:6380", "shop")
+/// let store = wrpc::limit::RedisStore::builder("rediss://:password@redis.internal:6380")
+///     .namespace("shop")
 ///     .deadline(Duration::from_millis(100))
 ///     .connect()
 ///     .await?;
@@ -53,18 +54,15 @@ pub struct RedisStoreBuilder {
 
 impl RedisStore {
     /// Connects to a `redis://`, `rediss://` (TLS) or `unix://` URL. For a cluster, name any one of its nodes.
-    ///
-    /// Keys begin with `namespace`. Routers that share one share their limits and bans, so give each application and
-    /// each environment its own.
-    pub async fn connect(url: impl AsRef<str>, namespace: &str) -> Result<Self, StoreError> {
-        Self::builder(url, namespace).connect().await
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, StoreError> {
+        Self::builder(url).connect().await
     }
 
-    /// Starts on the settings of a store. The arguments are those of [`connect`](Self::connect).
-    pub fn builder(url: impl AsRef<str>, namespace: &str) -> RedisStoreBuilder {
+    /// Starts on the settings of a store at `url`.
+    pub fn builder(url: impl AsRef<str>) -> RedisStoreBuilder {
         RedisStoreBuilder {
             connection: Settings { url: url.as_ref().to_owned(), timeout: DEADLINE, root_certificates: None },
-            namespace: namespace.to_owned(),
+            namespace: "wrpc".to_owned(),
             fallback: None,
             router_clock: false,
         }
@@ -82,6 +80,12 @@ impl RedisStore {
 }
 
 impl RedisStoreBuilder {
+    /// Sets what every key begins with; `wrpc` by default. Applications on one Redis each need their own.
+    pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
+        self.namespace = namespace.into();
+        self
+    }
+
     /// Sets how long a call waits for Redis; 500 ms by default.
     pub fn deadline(mut self, deadline: Duration) -> Self {
         self.connection.timeout = deadline;
