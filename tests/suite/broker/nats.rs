@@ -5,7 +5,7 @@ use std::{
     time::Duration,
 };
 
-use async_nats::{HeaderMap, connection::State};
+use async_nats::{ConnectOptions, HeaderMap};
 use futures_util::{StreamExt, future::join_all};
 use serde_json::json;
 use wrpc::{
@@ -15,7 +15,7 @@ use wrpc::{
 };
 
 use super::{billing, calling, client};
-use crate::support::{eventually, nats::Nats, soon};
+use crate::support::{eventually, log::Log, nats::Nats, soon};
 
 #[tokio::test]
 async fn a_plain_nats_client_calls_by_the_documented_subjects_and_headers() {
@@ -109,16 +109,32 @@ async fn the_service_is_back_after_nats_restarts() {
 #[tokio::test]
 async fn a_call_during_an_outage_fails_at_once_and_is_not_kept() {
     let mut nats = Nats::start().await;
-    let (connection, (router, unit)) = (nats.client().await, billing(Router::builder()));
-    let broker = NatsBroker::new(connection.clone());
+    let (broker, (router, unit)) = (nats.broker().await, billing(Router::builder()));
     Binding::new(&router, "billing").start(broker.clone()).await.unwrap();
-    let client = client(dial::Broker::stateless(broker, "billing")).await;
+    let client = Client::builder().dial(dial::Broker::stateless(broker.clone(), "billing"));
+    let client = client.timeout(Duration::from_millis(500)).connect().await.unwrap();
     nats.kill();
-    eventually(async || connection.connection_state() != State::Connected).await;
+    eventually(async || format!("{broker:?}").contains("is_connected: false")).await;
     assert_eq!(client.call::<u8>("billing/echo", json!({"n": 1})).await.unwrap_err().code(), 503);
     nats.restart().await;
-    eventually(async || client.call::<u8>("billing/echo", json!({"n": 1})).await.is_ok()).await;
-    assert_eq!(unit.started.load(Relaxed), 1);
+    eventually(async || client.call::<serde_json::Value>("system/transports", ()).await.is_ok()).await;
+    assert_eq!(unit.started.load(Relaxed), 0);
+}
+
+#[tokio::test]
+async fn a_listener_holds_65536_messages_and_the_rest_leave_a_short_log() {
+    let (nats, log) = (Nats::start().await, Log::capture());
+    let broker = nats.broker().await;
+    let (listener, mut last) = (broker.listen("flooded").await.unwrap(), broker.listen("last").await.unwrap());
+    for _ in 0..65_536 + 1000 {
+        broker.send("flooded", Message::default()).await.unwrap();
+    }
+    broker.send("last", Message::default()).await.unwrap();
+    soon(last.next()).await.unwrap();
+    let held = tokio::task::unconstrained(listener.ready_chunks(100_000).next()).await;
+    assert_eq!(held.unwrap().len(), 65_536);
+    eventually(async || log.text().contains("slow consumer")).await;
+    assert!(log.text().lines().count() <= 15, "{}", log.text());
 }
 
 #[tokio::test]
@@ -129,4 +145,13 @@ async fn credentials_in_the_url_are_presented() {
         assert_eq!(NatsBroker::connect(&nats.url()).await.unwrap_err().code(), 503);
         NatsBroker::connect(&nats.url().replace("//", &format!("//{credentials}"))).await.unwrap();
     }
+}
+
+#[tokio::test]
+async fn options_hold_for_listening_too() {
+    let nats = Nats::with_config("authorization { token: secret }").await;
+    let broker = NatsBroker::connect_with(&nats.url(), ConnectOptions::with_token("secret".into())).await.unwrap();
+    let mut listener = broker.listen("here").await.unwrap();
+    broker.send("here", Message::new("hello")).await.unwrap();
+    assert_eq!(soon(listener.next()).await.unwrap().body, "hello");
 }

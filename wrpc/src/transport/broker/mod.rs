@@ -12,6 +12,8 @@ mod memory;
 mod message;
 #[cfg(feature = "nats")]
 pub(crate) mod nats;
+#[cfg(feature = "nats")]
+mod nats_inlet;
 #[cfg(feature = "http")]
 mod session;
 

@@ -4,6 +4,7 @@ use std::{
     borrow::Cow,
     fmt::{self, Write},
     pin::Pin,
+    sync::Arc,
     task::{Context, Poll},
     time::Duration,
 };
@@ -15,14 +16,15 @@ use async_nats::{
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, future::BoxFuture};
 use percent_encoding::percent_decode_str;
+use tokio::sync::OnceCell;
 
-use super::{Bus, Listener, Message, frames, unavailable};
+use super::{Bus, Listener, Message, frames, nats_inlet, unavailable};
 use crate::{Error, Result, crypto};
 
 /// How long the server gets to confirm something.
 pub(in crate::transport) const PATIENCE: Duration = Duration::from_secs(5);
 
-/// NATS: a [`Bus`] on core NATS, and [`Queues`](crate::broker::Queues) on JetStream. Clones share the connection.
+/// NATS: a [`Bus`] on core NATS, and [`Queues`](crate::broker::Queues) on JetStream. Clones share its connections.
 ///
 /// ```no_run
 /// # async fn example() -> wrpc::Result<()> {
@@ -33,14 +35,27 @@ pub(in crate::transport) const PATIENCE: Duration = Duration::from_secs(5);
 pub struct NatsBroker {
     pub(in crate::transport) client: Client,
     pub(in crate::transport) jetstream: jetstream::Context,
+    inlet: Arc<Inlet>,
     pub(in crate::transport) lease: Duration,
     pub(in crate::transport) replicas: usize,
+}
+
+/// The [connection for listening](nats_inlet), which is made when it is first needed.
+struct Inlet {
+    options: ConnectOptions,
+    address: ServerAddr,
+    client: OnceCell<Client>,
 }
 
 impl NatsBroker {
     /// Connects to `nats://host:port` or `tls://host:port`, with `user:password@` or `token@` before the host if the
     /// server asks for one. The connection mends itself from then on.
     pub async fn connect(url: &str) -> Result<Self> {
+        Self::connect_with(url, ConnectOptions::new()).await
+    }
+
+    /// Like [`connect`](Self::connect), with other credentials or TLS settings.
+    pub async fn connect_with(url: &str, options: ConnectOptions) -> Result<Self> {
         let address: ServerAddr = url.parse().map_err(unavailable)?;
         if address.tls_required() {
             crypto::ensure_default();
@@ -48,17 +63,13 @@ impl NatsBroker {
         // The client itself ignores the credentials in a URL.
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
         let options = match (address.username().map(decode), address.password().map(decode)) {
-            (Some(user), Some(password)) => ConnectOptions::with_user_and_password(user, password),
-            (Some(token), None) => ConnectOptions::with_token(token),
-            (None, _) => ConnectOptions::new(),
+            (Some(user), Some(password)) => options.user_and_password(user, password),
+            (Some(token), None) => options.token(token),
+            (None, _) => options,
         };
-        options.connect(address).await.map(Self::new).map_err(unavailable)
-    }
-
-    /// Uses a client of `async-nats` that is connected already, with whatever credentials it needs.
-    pub fn new(client: Client) -> Self {
-        let jetstream = jetstream::new(client.clone());
-        Self { client, jetstream, lease: crate::transport::queue::LEASE, replicas: 1 }
+        let client = options.clone().connect(address.clone()).await.map_err(unavailable)?;
+        let (jetstream, inlet) = (jetstream::new(client.clone()), Inlet { options, address, client: OnceCell::new() });
+        Ok(Self { client, jetstream, inlet: Arc::new(inlet), lease: crate::transport::queue::LEASE, replicas: 1 })
     }
 
     /// Sets how long after an instance's death its messages go to another (30 seconds), for queues that are new.
@@ -79,6 +90,10 @@ impl NatsBroker {
         Error::too_large(self.client.max_payload())
     }
 
+    fn is_connected(&self) -> bool {
+        self.inlet.client.get().into_iter().chain([&self.client]).all(|it| it.connection_state() == State::Connected)
+    }
+
     pub(super) fn unsent(&self, error: PublishError) -> Error {
         if error.kind() == PublishErrorKind::MaxPayloadExceeded { self.too_large() } else { unavailable(error) }
     }
@@ -90,7 +105,7 @@ impl Bus for NatsBroker {
             let (subject, headers) = (direct(address), write_headers(message.headers)?);
             let sent = match message.reply_to {
                 // The client would keep it, and have it run long after its caller was told of a timeout.
-                Some(_) if self.client.connection_state() != State::Connected => {
+                Some(_) if !self.is_connected() => {
                     return Err(unavailable("the connection to NATS is down"));
                 }
                 Some(reply) => self.client.publish_with_reply_and_headers(subject, reply, headers, message.body).await,
@@ -102,10 +117,11 @@ impl Bus for NatsBroker {
 
     fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<Box<dyn Listener>>> {
         Box::pin(async move {
-            let subscriber =
-                self.client.queue_subscribe(direct(address), token("", address)).await.map_err(unavailable)?;
-            round_trip(&self.client).await?;
-            Ok(Box::new(Subscription { client: self.client.clone(), subscriber }) as _)
+            let Inlet { options, address: server, client } = &*self.inlet;
+            let client = client.get_or_try_init(|| nats_inlet::connect(options.clone(), server.clone())).await?.clone();
+            let subscriber = client.queue_subscribe(direct(address), token("", address)).await.map_err(unavailable)?;
+            round_trip(&client).await?;
+            Ok(Box::new(Subscription { client, subscriber }) as _)
         })
     }
 
@@ -116,7 +132,7 @@ impl Bus for NatsBroker {
 
 impl fmt::Debug for NatsBroker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("NatsBroker").field("state", &self.client.connection_state()).finish_non_exhaustive()
+        f.debug_struct("NatsBroker").field("is_connected", &self.is_connected()).finish_non_exhaustive()
     }
 }
 
