@@ -183,3 +183,18 @@ fn what_is_left_when_a_program_just_ends_is_lost_aloud() {
         assert_eq!(log.text().matches("are lost").count(), 2);
     }
 }
+
+#[tokio::test]
+async fn a_flood_of_dead_letters_leaves_a_short_log() {
+    let (log, (router, _)) = (Log::capture(), shop(&Clock::manual()));
+    for _ in 0..100 {
+        router.publisher().publish("shipping", &json!({"n": "many"})).await.unwrap();
+    }
+    let mut dead = 0;
+    eventually(async || {
+        dead += router.take_dead_letters("shipping").unwrap().len();
+        dead == 100
+    })
+    .await;
+    assert_eq!(log.text().matches("went to the dead letters").count(), 10);
+}

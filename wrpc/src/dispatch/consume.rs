@@ -19,7 +19,7 @@ use super::{
     load::{Amount, Slot},
     pipeline,
 };
-use crate::{Error, Result, ResultExt, counters::Key, protocol::check_depth};
+use crate::{Error, Result, ResultExt, counters::Key, protocol::check_depth, sparse::SparseLog};
 
 /// How many messages may wait for a key of their own while those behind them go on.
 const MAX_ASIDE: usize = 4096;
@@ -43,6 +43,7 @@ pub(crate) struct Intake {
     pub(crate) stop: CancellationToken,
     /// Registered at first use, since a recorder may be installed after the router is built.
     pub(crate) handled: OnceLock<metrics::Counter>,
+    pub(crate) burials: SparseLog,
     target: Target,
     caller: Caller,
     handlers: Arc<Semaphore>,
@@ -117,6 +118,7 @@ impl Router {
                 consumer,
                 stop: CancellationToken::new(),
                 handled: OnceLock::new(),
+                burials: SparseLog::new(),
                 target: Target(index),
                 caller: Caller::named(format!("queue:{}", consumer.queue)).with_transport("queue"),
                 handlers: Arc::new(Semaphore::new(consumer.concurrency as usize)),

@@ -89,7 +89,11 @@ async fn bury(intake: &Intake, queues: &dyn Queues, delivery: &Delivery, error: 
     let mut letter = letters.next().unwrap_or_default();
     loop {
         let Err(failure) = queues.publish(&dead_letters, letter.clone()).await else {
-            tracing::warn!(queue, attempt, reason, "a message went to the dead letters");
+            if let Some(unlogged) = intake.burials.admit_now() {
+                tracing::warn!(queue, attempt, reason, unlogged, "a message went to the dead letters");
+            } else {
+                tracing::debug!(queue, attempt, reason, "a message went to the dead letters");
+            }
             return true;
         };
         if let Some(shorter) = (failure.code() == 413).then(|| letters.next()).flatten() {
