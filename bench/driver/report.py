@@ -17,6 +17,11 @@ class Row:
         names = [name for name in self.medians if SERVERS[name].role == role]
         return max(names, key=self.merit, default=None)
 
+    def ours(self) -> dict[str, str]:
+        """wrpc's servers, each with what its name adds to the scenario's."""
+        names = (name for name in self.medians if SERVERS[name].role == "ours")
+        return {name: name.replace("wrpc", "").replace("-", ", ") for name in names}
+
     def merit(self, name: str) -> float:
         return self.medians[name] if self.figure == "ops_per_sec" else 1 / self.medians[name]
 
@@ -33,9 +38,9 @@ def table(rows: list[Row]) -> str:
     lines = ["| Scenario | Unit | wrpc | Best peer | wrpc over peer | Loop over peer |", "|---|---|---|---|---|---|"]
     for row in rows:
         peer, loop = row.best("peer"), row.best("loop")
-        for ours in (name for name in row.medians if SERVERS[name].role == "ours"):
+        for ours, variant in row.ours().items():
             cells = [
-                f"`{row.scenario}`" + ours.replace("wrpc", "").replace("-", ", "),
+                f"`{row.scenario}`{variant}",
                 UNITS[row.figure],
                 row.value(ours),
                 f"{row.value(peer)} ({peer})" if peer else "",
@@ -48,19 +53,20 @@ def table(rows: list[Row]) -> str:
 
 def chart(rows: list[Row]) -> str:
     """A bar for wrpc and a tick for the hand-written loop, against a line for the best peer."""
-    left, width, top, step = 130, 520, 44, 22
-    scale = width / max(row.ratio("wrpc") for row in rows)
-    bottom = top + step * len(rows)
+    left, width, top, step = 140, 510, 44, 22
+    bars = [(row, row.ratio(ours), variant) for row in rows for ours, variant in row.ours().items()]
+    scale = width / max(ratio for _, ratio, _ in bars)
+    bottom = top + step * len(bars)
     shapes = [
         '<rect width="100%" height="100%" fill="#fff"/>',
         '<text x="10" y="20" font-weight="bold">wrpc over the best peer, limiter on</text>',
         '<text x="690" y="20" text-anchor="end">dashed: the best peer; orange: a hand-written loop</text>',
     ]
-    for index, row in enumerate(rows):
-        y, ratio, loop = top + step * index, row.ratio("wrpc"), row.best("loop")
+    for index, (row, ratio, variant) in enumerate(bars):
+        y, loop = top + step * index, row.best("loop")
         end = left + max(ratio, row.ratio(loop) if loop else 0) * scale
         shapes += [
-            f'<text x="{left - 8}" y="{y + 12}" text-anchor="end">{row.scenario}</text>',
+            f'<text x="{left - 8}" y="{y + 12}" text-anchor="end">{row.scenario}{variant}</text>',
             f'<rect x="{left}" y="{y}" width="{ratio * scale:.0f}" height="15" fill="#2563eb"/>',
             f'<text x="{end + 8:.0f}" y="{y + 12}">{ratio:.1f}x</text>',
         ]

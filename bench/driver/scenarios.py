@@ -24,7 +24,7 @@ class Scenario:
             command = server.command + (server.tiny if mode == "rejected" else [])
             if mode == "redis":
                 command += ["--redis", stack.enter_context(redis())]
-                mode = "call" if server.ws else "allowed"
+                mode = "allowed"
             pid, port = stack.enter_context(running(command))
             measure = {"allowed": over_http, "rejected": over_http, "pair": through_client}.get(mode, over_websocket)
             dialect = server.http if measure is over_http else server.ws
@@ -49,5 +49,5 @@ SCENARIOS = {
     "http-rejected": Scenario("rejected", {"payload": "small"}),
     "pair-small": Scenario("pair", {"payload": "small"}, "ops_per_sec"),
     "pair-1k": Scenario("pair", {"payload": "1k"}, "ops_per_sec"),
-    "redis": Scenario("redis", {"conns": 1, "depth": 64, "payload": "small"}, "ops_per_sec"),
+    "redis": Scenario("redis", {"payload": "small"}, "ops_per_sec"),
 }

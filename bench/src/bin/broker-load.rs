@@ -88,8 +88,15 @@ async fn compare(
         return Ok(());
     }
     let mut columns = [const { Vec::new() }; 3];
-    for _ in 0..rounds {
-        let [bare, ours] = [bare().await?, ours().await?].map(|time| messages as f64 / time.as_secs_f64());
+    for round in 0..rounds {
+        let times = match round % 2 {
+            0 => [bare().await?, ours().await?],
+            _ => {
+                let ours = ours().await?;
+                [bare().await?, ours]
+            }
+        };
+        let [bare, ours] = times.map(|time| messages as f64 / time.as_secs_f64());
         columns.iter_mut().zip([bare, ours, ours / bare]).for_each(|(column, value)| column.push(value));
     }
     let [bare, ours, ratio] = columns.map(|mut column| *column.select_nth_unstable_by(rounds / 2, f64::total_cmp).1);
@@ -202,7 +209,8 @@ impl Jobs {
     }
 }
 
-/// Each run fills a queue, and times how long it takes to decode and acknowledge all of it.
+/// Each run fills a queue, and times how long it takes until the last message is decoded, with acknowledgements
+/// going out meanwhile.
 #[derive(Clone, Copy)]
 struct Backlog<'a> {
     queues: &'a Arc<dyn Queues>,
@@ -235,34 +243,43 @@ impl Backlog<'_> {
         let consumer: jetstream::consumer::PullConsumer =
             context.get_consumer_from_stream("wrpc", format!("wrpc_{}", self.queue)).await?;
         let mut messages = consumer.stream().max_messages_per_batch(self.prefetch).messages().await?;
+        let mut time = Duration::ZERO;
         for left in (0..self.messages).rev() {
             let message = messages.next().await.ok_or("closed")??;
             std::hint::black_box(serde_json::from_slice::<Payload>(&message.payload)?);
-            if left == 0 { message.double_ack().await? } else { message.ack().await? }
+            if left > 0 {
+                message.ack().await?;
+            } else {
+                time = start.elapsed();
+                message.double_ack().await?;
+            }
         }
-        Ok(start.elapsed())
+        Ok(time)
     }
 
     async fn drain_redis(&self, url: &str) -> Result<Duration> {
-        use redis::AsyncCommands;
-
         self.fill().await?;
         let (key, start) = (format!("wrpc:queue:{{{}}}", self.queue), Instant::now());
         let mut connection = redis::Client::open(url)?.get_multiplexed_async_connection().await?;
         let options = StreamReadOptions::default().group("wrpc", "wrpc").count(self.prefetch);
-        let mut left = self.messages;
+        let (mut left, mut pipe) = (self.messages, redis::pipe());
         while left > 0 {
-            let reply: StreamReadReply = connection.xread_options(&[&key], &[">"], &options).await?;
+            // Each read shares its round trip with the acknowledgements of the one before.
+            let (reply,): (StreamReadReply,) =
+                pipe.xread_options(&[&key], &[">"], &options).query_async(&mut connection).await?;
             let mut ids = Vec::new();
             for entry in reply.keys.into_iter().flat_map(|stream| stream.ids) {
                 let body: Vec<u8> = entry.get("body").ok_or("no body")?;
                 std::hint::black_box(serde_json::from_slice::<Payload>(&body)?);
                 ids.push(entry.id);
             }
-            redis::pipe().xack(&key, "wrpc", &ids).xdel(&key, &ids).exec_async(&mut connection).await?;
+            pipe.clear();
+            pipe.xack(&key, "wrpc", &ids).ignore().xdel(&key, &ids).ignore();
             left -= ids.len();
         }
-        Ok(start.elapsed())
+        let time = start.elapsed();
+        pipe.exec_async(&mut connection).await?;
+        Ok(time)
     }
 }
 
