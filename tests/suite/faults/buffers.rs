@@ -8,7 +8,7 @@ use crate::{
     support::{
         self, LOCALHOST, Served, eventually,
         http::Raw,
-        peer::{Peer, call, host, refusal},
+        peer::{Peer, call, host, refusal, settle},
         webtransport::framed,
         ws::Ws,
     },
@@ -300,4 +300,40 @@ async fn what_a_broker_has_delivered_to_a_slowed_session_counts() {
     fills_up(&stage.router).await;
     stage.router.clock().advance(2 * SECOND);
     empties(&stage.router).await;
+}
+
+#[tokio::test]
+async fn answers_that_pile_up_to_twice_the_bound_give_way_to_an_error() {
+    const ANSWER: usize = 100_000;
+    for (calls, whole) in [(20, 20), (100, 20)] {
+        let router = builder(|bounds| (bounds.message_bytes, bounds.bytes_per_address) = (ANSWER, 10 * ANSWER))
+            .clock(Clock::manual())
+            .build()
+            .unwrap();
+        let mut peer = Peer::new(&router, host(1)).await;
+        peer.send(Value::from_iter((1..=calls).map(|id| call(id, "faulty/fill_later", json!({"bytes": ANSWER})))))
+            .await;
+        settle().await;
+        router.clock().advance(SECOND);
+        let mut answers = Vec::new();
+        for _ in 0..calls {
+            answers.push(peer.recv().await);
+        }
+        answers.retain(|answer| answer["result"].is_null());
+        assert_eq!(answers.len(), calls - whole);
+        assert!(answers.iter().all(|answer| refusal(answer) == (500, "answer_dropped")));
+        assert_eq!(probe(&router, host(1)).await, 200);
+    }
+}
+
+#[tokio::test]
+async fn the_answers_of_a_batch_count_while_it_waits_for_its_last() {
+    let router = router();
+    let server = support::serve(&router).await;
+    let batch = json!([call(1, "faulty/fill", json!({"bytes": SIZE})), call(2, "faulty/hang", json!({}))]).to_string();
+    let head = format!("POST /api HTTP/1.1\r\nhost: localhost\r\ncontent-length: {}", batch.len());
+    let waiting = server.raw(format!("{head}\r\n\r\n{batch}")).await;
+    fills_up(&router).await;
+    drop(waiting);
+    empties(&router).await;
 }

@@ -219,3 +219,46 @@ async fn a_broker_session_that_goes_on_while_it_is_slowed_is_closed() {
     let last = support::soon(flooder.0.map(|last| format!("{last:?}")).collect::<Vec<_>>()).await.concat();
     assert!(last.contains("too many refused or needless packets"), "{last}");
 }
+
+fn get(path: &str) -> String {
+    format!("GET /api/{path} HTTP/1.1\r\nhost: localhost\r\n\r\n")
+}
+
+#[tokio::test]
+async fn a_socket_whose_requests_keep_being_refused_is_slowed_and_then_closed() {
+    let router = builder(|bounds| bounds.wasted_per_second = 1).clock(Clock::manual()).build().unwrap();
+    let server = support::serve(&router).await;
+    let mut flooder = server.raw(get("faulty/once")).await;
+    flooder.response().await;
+    for path in ["faulty/once", "no/such/route"].repeat(5) {
+        flooder.write(get(path)).await;
+        assert!(flooder.response().await.starts_with("HTTP/1.1 4"), "ten seconds' worth pass at once");
+    }
+    let mut bystander = server.raw("").await;
+    for second in 0..=30 {
+        flooder.write(get("faulty/once")).await;
+        let mut answer = std::pin::pin!(flooder.response());
+        for _ in 0..5 {
+            bystander.write(get("faulty/fill?bytes=1")).await;
+            assert!(bystander.response().await.starts_with("HTTP/1.1 200"));
+        }
+        assert!(second >= 30 || answer.as_mut().now_or_never().is_none(), "not slowed after {second} s");
+        router.clock().advance(if second == 0 { SECOND * 11 / 10 } else { SECOND });
+        let answer = answer.await;
+        assert!(answer.starts_with("HTTP/1.1 429") && answer.contains("connection: close") == (second == 30));
+    }
+    assert_eq!(flooder.rest().await, b"");
+}
+
+#[tokio::test]
+async fn neither_a_proxys_refusals_nor_a_handlers_own_errors_slow_a_socket() {
+    for (proxy, path, status) in [("127.0.0.1/32", "no/such/route", 404), ("192.0.2.1/32", "faulty/conflict", 409)] {
+        let router = builder(|bounds| bounds.wasted_per_second = 1).clock(Clock::manual()).build().unwrap();
+        let server = support::start(wrpc::Server::new(router).trust_proxy(proxy.parse().unwrap())).await;
+        let mut socket = server.raw("").await;
+        for _ in 0..200 {
+            socket.write(get(path)).await;
+            assert!(socket.response().await.starts_with(&format!("HTTP/1.1 {status}")));
+        }
+    }
+}

@@ -43,6 +43,12 @@ impl Faulty {
     }
 
     #[procedure]
+    async fn fill_later(&self, cx: &Context, bytes: usize) -> String {
+        cx.clock().sleep_until(SECOND).await;
+        self.fill(bytes)
+    }
+
+    #[procedure]
     fn enter(&self, cx: &Context, room: String) -> Result<bool> {
         cx.join(&room)
     }
@@ -62,6 +68,11 @@ impl Faulty {
     #[procedure]
     fn fail(&self) -> Result<()> {
         Err(Error::internal("the disk is full"))
+    }
+
+    #[procedure]
+    fn conflict(&self) -> Result<()> {
+        Err(Error::new(409, "That name is taken"))
     }
 
     #[procedure]

@@ -69,7 +69,7 @@ async fn a_name_that_was_pointed_at_the_server_is_not_its_own() {
     let server = start(Server::new(shop::router()).allow_host("example.com")).await;
     assert_eq!(server.post("/api/shop/who").headers(&page("http://example.com:8000")).await.status, 200);
     server.get("/api/who").header("host", "other.example").await.assert_refused(403, "foreign_host", "host name");
-    assert_eq!(server.get("/api/system/ready").await.status, 200);
+    assert_eq!(server.get("/api/system/ready").header("host", "other.example").await.status, 200);
 }
 
 #[tokio::test]

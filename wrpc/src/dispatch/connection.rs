@@ -3,7 +3,7 @@
 use std::{
     fmt,
     sync::{
-        Arc,
+        Arc, OnceLock, Weak,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
     },
 };
@@ -19,6 +19,7 @@ use super::{
     outbox::{Closing, Outbox},
     signed_in::SignedIn,
     turns::{Ticket, Turns},
+    unwritten::Tally,
 };
 use crate::{
     ConnectionId,
@@ -50,6 +51,7 @@ pub(super) struct Shared {
     /// Spares most calls a look into `open`. Only the reading task uses it.
     pub(super) may_have_calls: AtomicBool,
     pub(super) outbox: Outbox,
+    pub(super) unwritten: OnceLock<Weak<Mutex<Tally>>>,
     /// Only where a request stands alone.
     pub(super) head: Option<Box<Head>>,
 }
@@ -94,6 +96,7 @@ impl Connection {
             open: Mutex::default(),
             may_have_calls: AtomicBool::new(false),
             outbox: Outbox::default(),
+            unwritten: OnceLock::new(),
             head,
         }))
     }

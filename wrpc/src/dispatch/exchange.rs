@@ -1,6 +1,6 @@
 //! Requests that stand alone: one message in, one answer out.
 
-use std::{collections::HashSet, task::Poll, time::Duration};
+use std::{collections::HashSet, sync::atomic::Ordering::Relaxed, task::Poll, time::Duration};
 
 use futures_util::future::join_all;
 use http::{HeaderMap, StatusCode};
@@ -11,6 +11,7 @@ use super::{
     open::{callback, duplicate_id},
     receive::unsupported,
     running::Running,
+    unwritten::{Unwritten, counted_callback},
 };
 use crate::{
     Eager, Error, Result,
@@ -32,6 +33,8 @@ pub struct Answer {
     /// Counts a large body against its caller's bounds, for as long as a transport keeps this.
     #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "it is only ever dropped"))]
     pub(crate) unwritten: Option<Buffered>,
+    /// How many of the request's packets got no work done.
+    pub(crate) wasted: usize,
 }
 
 /// What a sign-in or sign-out asks of the caller's cookie.
@@ -138,7 +141,10 @@ impl Connection {
                 id if is_new(&id) => Ok(Some(Running::of_packet(self, &packet, Kind::Procedure, Some(id)))),
                 _ => Err(duplicate_id()),
             },
-            PacketType::Ping => Ok(None),
+            PacketType::Ping => {
+                self.note_waste();
+                Ok(None)
+            }
             kind @ (PacketType::Stream | PacketType::Data | PacketType::End | PacketType::Unknown) => {
                 Err(unsupported(kind))
             }
@@ -150,14 +156,14 @@ impl Connection {
     }
 
     fn answer_batch(&self, packets: Vec<&str>) -> Eager<'static, Answer> {
-        let mut ids = HashSet::new();
+        let (mut ids, unwritten) = (HashSet::new(), Unwritten::of(self));
         let start = |packet| {
             let mut running = self.start_alone(Envelope::parse(packet), |id| ids.insert(id.clone()))?;
             Some(match running.advance() {
-                Poll::Ready(outcome) => Eager::now(callback(&running.cx, outcome)),
+                Poll::Ready(outcome) => Eager::now(counted_callback(&running.cx, outcome)),
                 Poll::Pending => Eager::later(async move {
                     let outcome = running.answer().await;
-                    callback(&running.cx, outcome)
+                    counted_callback(&running.cx, outcome)
                 }),
             })
         };
@@ -165,8 +171,9 @@ impl Connection {
         let answers = join_all(packets.into_iter().map(start).map(|answer| answer.unwrap_or_else(pong)));
         let connection = self.clone();
         Eager::later(async move {
-            let answers = answers.await.join(&b',');
-            connection.finish(StatusCode::OK, [b"[", &answers[..], b"]"].concat())
+            let answers = encode::batch(&answers.await);
+            drop(unwritten);
+            connection.finish(StatusCode::OK, answers)
         })
     }
 
@@ -174,7 +181,8 @@ impl Connection {
         let mut unwritten = (body.len() > Buffered::FREE).then(|| Buffered::new(self));
         // The work is done, so the answer is sent even past the bound. It is later calls that are refused.
         let _ = unwritten.as_mut().map(|unwritten| unwritten.set(body.len()));
-        let mut answer = Answer { status, body, headers: HeaderMap::new(), token: None, unwritten };
+        let wasted = self.0.wasted.load(Relaxed);
+        let mut answer = Answer { status, body, headers: HeaderMap::new(), token: None, unwritten, wasted };
         if let Some(head) = &self.0.head {
             let set = std::mem::take(&mut *head.set.lock());
             (answer.headers, answer.token) = (set.headers, set.token);

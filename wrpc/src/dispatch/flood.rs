@@ -14,7 +14,7 @@ use std::{
 
 use futures_util::{FutureExt, future::BoxFuture};
 
-use super::{Connection, outbox::Closing};
+use super::{Caller, Connection, Router, outbox::Closing};
 use crate::{protocol::Close, sparse::SparseLog};
 
 /// How far ahead of its rate a connection may run.
@@ -38,15 +38,15 @@ pub(super) struct Debts {
 }
 
 impl Debts {
-    /// Charges the address of `connection`, and tells when that connection has paid its part.
-    fn add(&self, connection: &Connection, cost: Duration, now: Duration) -> Duration {
+    /// Charges the address of `caller`, and tells when one of its `connections` has paid its part.
+    fn add(&self, caller: &Caller, connections: u64, cost: Duration, now: Duration) -> Duration {
         let budgets = self.paid.get_or_init(|| (0..SHARED_BUDGETS).map(|_| AtomicU64::new(0)).collect());
-        let paid = &budgets[self.hasher.hash_one(connection.caller().network()) as usize % SHARED_BUDGETS];
+        let paid = &budgets[self.hasher.hash_one(caller.network()) as usize % SHARED_BUDGETS];
         // A new connection is read once before it pauses, so reconnecting could run up any debt.
         let charged = |paid: u64| (Duration::from_micros(paid).max(now) + cost).min(now + CREDIT + PATIENCE);
         let before = paid.update(Relaxed, Relaxed, |paid| charged(paid).as_micros() as u64);
         // If each waits this long, all together keep to the rate, and one that wastes little is held up little.
-        let connections = u32::try_from(connection.address().connections.load(Relaxed)).unwrap_or(u32::MAX);
+        let connections = u32::try_from(connections).unwrap_or(u32::MAX);
         charged(before).min((now + CREDIT).saturating_add(cost.saturating_mul(connections)))
     }
 }
@@ -66,18 +66,9 @@ impl Connection {
     pub(crate) fn close_if_slowed(&self) -> bool {
         let is_slowed = self.0.is_slowed.swap(false, Relaxed);
         if is_slowed {
-            self.0.outbox.close(Closing { reason: self.flooded(), lingers: false });
+            self.0.outbox.close(Closing { reason: flooded(self.caller()), lingers: false });
         }
         is_slowed
-    }
-
-    fn flooded(&self) -> Close {
-        metrics::counter!("wrpc_floods_closed_total").increment(1);
-        static LOG: SparseLog = SparseLog::new();
-        if let Some(unlogged) = LOG.admit_now() {
-            tracing::warn!(caller = ?self.caller(), unlogged, "closing a connection that floods");
-        }
-        Close::Flood
     }
 
     /// Receives a message, whose size counts if it is wasted.
@@ -93,10 +84,51 @@ impl Connection {
 
 /// Keeps a connection's waste to [`Bounds::wasted_per_second`](super::Bounds::wasted_per_second).
 #[derive(Default)]
-pub(super) struct Brake<'a> {
+pub(crate) struct Budget {
     /// When the waste so far is paid for.
     paid: Duration,
     slowed_since: Option<Duration>,
+}
+
+impl Budget {
+    /// Charges `wasted` packets of one of an address's `connections`, and tells until when it is to pause.
+    pub(crate) fn spend(
+        &mut self,
+        router: &Router,
+        caller: &Caller,
+        connections: u64,
+        wasted: usize,
+    ) -> Result<Option<Duration>, Close> {
+        let now = router.clock().now();
+        if self.paid < now + CREDIT / 2 {
+            self.slowed_since = None;
+        }
+        let cost = Duration::from_secs(wasted as u64) / router.bounds().wasted_per_second;
+        self.paid = self.paid.max(now) + cost;
+        if self.paid > now + CREDIT && now - *self.slowed_since.get_or_insert(now) >= PATIENCE {
+            return Err(flooded(caller));
+        }
+        // The address's debt may be a neighbour's doing, so it slows a connection and never closes it.
+        let shared = (!caller.stands_for_many)
+            .then(|| router.0.load.debts.add(caller, connections, cost / CONNECTIONS_PER_ADDRESS, now));
+        let paid = self.paid.max(shared.unwrap_or_default());
+        Ok((paid > now + CREDIT).then(|| (paid - CREDIT + PAUSE).min(now + PATIENCE)))
+    }
+}
+
+fn flooded(caller: &Caller) -> Close {
+    metrics::counter!("wrpc_floods_closed_total").increment(1);
+    static LOG: SparseLog = SparseLog::new();
+    if let Some(unlogged) = LOG.admit_now() {
+        tracing::warn!(?caller, unlogged, "closing a connection that floods");
+    }
+    Close::Flood
+}
+
+/// Pauses the reading of a persistent connection as its [`Budget`] says.
+#[derive(Default)]
+pub(super) struct Brake<'a> {
+    budget: Budget,
     pause: Option<BoxFuture<'a, ()>>,
 }
 
@@ -121,24 +153,11 @@ impl<'a> Brake<'a> {
 
     #[cold]
     fn charge(&mut self, connection: &'a Connection) -> Result<(), Close> {
-        let (clock, rate) = (connection.router().clock(), connection.router().bounds().wasted_per_second);
-        let (now, wasted) = (clock.now(), connection.0.wasted.swap(0, Relaxed));
-        if self.paid < now + CREDIT / 2 {
-            self.slowed_since = None;
-        }
-        let cost = Duration::from_secs(wasted as u64) / rate;
-        self.paid = self.paid.max(now) + cost;
-        let is_over = self.paid > now + CREDIT;
-        if is_over && now - *self.slowed_since.get_or_insert(now) >= PATIENCE {
-            return Err(connection.flooded());
-        }
-        // The address's debt may be a neighbour's doing, so it slows a connection and never closes it.
-        let shared = (!connection.caller().stands_for_many)
-            .then(|| connection.router().0.load.debts.add(connection, cost / CONNECTIONS_PER_ADDRESS, now));
-        let paid = self.paid.max(shared.unwrap_or_default());
-        if paid > now + CREDIT {
-            self.pause = Some(Box::pin(clock.sleep_until((paid - CREDIT + PAUSE).min(now + PATIENCE))));
-            connection.0.is_slowed.store(is_over, Relaxed);
+        let (router, connections) = (connection.router(), connection.address().connections.load(Relaxed));
+        let wasted = connection.0.wasted.swap(0, Relaxed);
+        if let Some(until) = self.budget.spend(router, connection.caller(), connections, wasted)? {
+            self.pause = Some(Box::pin(router.clock().sleep_until(until)));
+            connection.0.is_slowed.store(self.budget.slowed_since.is_some(), Relaxed);
         }
         Ok(())
     }

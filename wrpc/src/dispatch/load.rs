@@ -163,6 +163,13 @@ impl Connection {
         self.remove_shared(amount);
     }
 
+    /// Whether the address or the server holds twice the bytes that it may.
+    pub(super) fn is_far_past_bytes(&self) -> bool {
+        let (bounds, load) = (self.router().bounds(), &self.router().0.load);
+        let is_past = |usage: &Usage, most: usize| Amount(usage.0.load(SeqCst)).split().1 / 2 > most as u64;
+        is_past(&self.address().usage, bounds.bytes_per_address) || is_past(&load.usage, bounds.bytes)
+    }
+
     /// Adds `amount` to the address and the server in any case, and tells whether it fits.
     #[inline]
     fn add_shared(&self, amount: Amount) -> Result<(), Full> {

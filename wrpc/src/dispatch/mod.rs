@@ -35,6 +35,7 @@ mod signed_in;
 mod stall;
 mod system;
 mod turns;
+mod unwritten;
 
 pub(crate) use args::{Args, Fields, Place};
 pub use bounds::Bounds;
@@ -48,6 +49,8 @@ pub(crate) use entry::Target;
 pub use entry::Unit;
 pub(crate) use exchange::Shape;
 pub use exchange::{Answer, TokenChange};
+#[cfg(feature = "http")]
+pub(crate) use flood::Budget;
 pub use hooks::{ErrorHook, Hook, Hooks};
 pub use link::Link;
 #[cfg(any(feature = "http", feature = "webrtc"))]

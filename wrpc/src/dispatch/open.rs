@@ -12,6 +12,7 @@ use super::{
     context::Cancel,
     running::Running,
     turns::{Step, Ticket},
+    unwritten::counted_callback,
 };
 use crate::{
     Error, Result,
@@ -90,7 +91,8 @@ impl Connection {
             self.0.open.lock().calls.insert(id.clone(), cx.clone());
         }
         tokio::spawn(async move {
-            let packet = callback(&cx, running.answer().await);
+            let outcome = running.answer().await;
+            let packet = counted_callback(&cx, outcome);
             let mut open = cx.connection().0.open.lock();
             // The slot is free before the caller hears of it.
             drop(running);

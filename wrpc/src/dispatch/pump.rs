@@ -16,6 +16,7 @@ use super::{
     load::Buffered,
     outbox::{COMFORTABLE, Closing, Taken},
     stall::Stall,
+    unwritten::Unwritten,
 };
 use crate::{
     Error,
@@ -73,7 +74,7 @@ impl Link {
             brake: Brake::default(),
             stall: Stall::default(),
             arriving: Buffered::new(connection),
-            unwritten: Buffered::new(connection),
+            unwritten: Unwritten::of(connection),
         };
         let close = {
             let expiry = pin!(connection.expire_sessions());
@@ -103,7 +104,7 @@ struct Pump<'a, W> {
     brake: Brake<'a>,
     stall: Stall<'a>,
     arriving: Buffered,
-    unwritten: Buffered,
+    unwritten: Unwritten,
 }
 
 /// Why reading stopped.
@@ -139,8 +140,7 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Pump<'_,
         } else if self.stall.poll_overdue(self.connection.router(), task).is_ready() {
             return Poll::Ready(Close::SlowReader);
         }
-        // Answers are never dropped. While they are past a bound, it is new calls that are refused.
-        let _ = self.unwritten.set(if blocked { outbox.answer_bytes() + self.unflushed.unwrap_or(0) } else { 0 });
+        self.unwritten.set(if blocked { outbox.answer_bytes() + self.unflushed.unwrap_or(0) } else { 0 });
         let (unsent, closing) = outbox.park(task.waker());
         if let Some(Closing { reason, lingers }) = closing {
             let out_of_time = self.linger.as_mut().is_some_and(|linger| linger.as_mut().poll(task).is_ready());

@@ -48,6 +48,7 @@ impl<'a> Scanner<'a> {
         mut member: impl FnMut(Key<'a>, Raw<'a>) -> Option<()>,
     ) -> Option<()> {
         self.list(b'{', b'}', |scanner| {
+            scanner.peek()?;
             let key = match usual.iter().position(|key| scanner.eat_key(key)) {
                 Some(index) => Key::Usual(index),
                 None => Key::Other(scanner.value()?),

@@ -5,10 +5,7 @@ use std::{
     io::{self, Write},
     net::SocketAddr,
     pin::{Pin, pin},
-    sync::{
-        Arc,
-        atomic::{AtomicU8, Ordering::Relaxed},
-    },
+    sync::Arc,
     time::Duration,
 };
 
@@ -17,7 +14,7 @@ use futures_util::{
     FutureExt,
     future::{Either, select},
 };
-use http::Request;
+use http::{Request, StatusCode};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use tokio::{
@@ -27,7 +24,7 @@ use tokio::{
 use tokio_util::{io::InspectReader, sync::CancellationToken};
 use tower::ServiceExt;
 
-use super::deadline::HeadTimer;
+use super::{deadline::HeadTimer, floods::Refusals};
 use crate::{
     Error,
     protocol::encode,
@@ -36,7 +33,7 @@ use crate::{
     transport::{
         ClientAddress,
         census::{Census, Ticket},
-        http::{Endpoint, StallGuard, linger},
+        http::{Endpoint, StallGuard, linger, response::with_waste},
         request::Peer,
     },
 };
@@ -45,8 +42,6 @@ use crate::{
 const MAX_HEAD: usize = 32 << 10;
 /// How long to wait when no socket can be accepted, as when the process is out of file descriptors.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-/// Left to hyper, a socket full of pipelined requests gets about a thousand answers before any other is looked at.
-const REFUSALS_PER_TURN: u8 = 8;
 
 /// What all of a listener's connections share.
 pub(super) struct Host {
@@ -122,11 +117,11 @@ impl Host {
             let _ = &ticket;
             timer.note_input();
         });
-        let refusals = &AtomicU8::new(0);
+        let refusals = &Refusals::default();
         let service = service_fn(|request| async move {
-            let response = self.answer(peer, request).await;
-            if response.status().is_client_error() && refusals.fetch_add(1, Relaxed).is_multiple_of(REFUSALS_PER_TURN) {
-                tokio::task::yield_now().await;
+            let mut response = self.answer(peer, request).await;
+            if let Some(pause) = refusals.charge(self, peer.ip(), &mut response) {
+                pause.await;
             }
             Ok::<_, Infallible>(response)
         });
@@ -158,7 +153,10 @@ impl Host {
         head.extensions.insert(ConnectInfo(peer));
         head.extensions.insert(ClientAddress(client));
         let answering = Box::pin(application.clone().oneshot(Request::from_parts(head, Body::new(body))));
-        Either::Right(answering.map(|Ok(response)| response))
+        Either::Right(answering.map(|Ok(response)| {
+            let is_limited = response.status() == StatusCode::TOO_MANY_REQUESTS;
+            with_waste(response, is_limited.into())
+        }))
     }
 
     /// Says why if that takes no waiting, since a socket over the cap must cost nothing.

@@ -1,6 +1,7 @@
 //! The ready-made host.
 
 mod deadline;
+mod floods;
 mod listener;
 mod settings;
 mod shutdown;

@@ -122,6 +122,8 @@ impl Endpoint {
         let (is_read, version) = (matches!(head.method, Method::GET | Method::HEAD), head.version);
         let (grant, response) = match self.settings.gate.admit(peer, &head.uri, &head.headers) {
             Ok(visitor) => (self.cors.grant(visitor.source, &head), self.route(visitor, head, upload)),
+            // A probe may come under any name, and learns nothing secret.
+            Err(_) if head.uri.path() == self.readiness_path => (None, Eager::now(self.readiness())),
             Err(error) => {
                 let shape = if self.relative(&head) == Some("/") { Shape::Callback } else { Shape::Bare };
                 (None, Eager::now(response::refused(&error, shape, HeaderMap::new())))

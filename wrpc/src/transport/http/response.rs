@@ -14,14 +14,33 @@ use crate::{
 pub(super) const WRPC_VERSION: HeaderName = HeaderName::from_static("wrpc-version");
 
 pub(super) fn answered(answer: Answer, visitor: Visitor) -> Response {
-    let Answer { status, body, mut headers, token, unwritten } = answer;
+    let Answer { status, body, mut headers, token, unwritten, wasted } = answer;
     if let Some(cookie) = token.and_then(|change| visitor.set_cookie(&change)) {
         headers.append(header::SET_COOKIE, cookie);
     }
-    match unwritten {
+    let response = match unwritten {
         Some(counted) => json(status, headers, Bytes::from_owner(Unwritten { body, _counted: counted })),
         None => json(status, headers, body),
+    };
+    with_waste(response, wasted)
+}
+
+/// An extension of a response whose status does not tell its [`waste`].
+#[derive(Clone, Copy)]
+struct Wasted(usize);
+
+/// How many packets got no work done for `response`: unless it says otherwise, one if it is a 4xx.
+#[inline]
+pub(crate) fn waste(response: &Response) -> usize {
+    response.extensions().get().map_or(response.status().is_client_error().into(), |Wasted(wasted)| *wasted)
+}
+
+#[inline]
+pub(crate) fn with_waste(mut response: Response, wasted: usize) -> Response {
+    if waste(&response) != wasted {
+        response.extensions_mut().insert(Wasted(wasted));
     }
+    response
 }
 
 /// A body that is counted until hyper has written it.

@@ -46,6 +46,7 @@ impl Admission {
             headers,
             token: None,
             unwritten: None,
+            wasted: 1,
         };
         let charged = |error| router.refuse(Caller::from_address(address).with_transport(NAME), Shape::Bare, error);
         let target = |name| request.get(name).unwrap_or_default();
