@@ -1,24 +1,34 @@
 //! What is compared with what.
 
-use futures_util::{FutureExt, future::LocalBoxFuture};
-use wrpc::Router;
-use wrpc_bench::Bench;
+use futures_util::{
+    FutureExt,
+    future::{LocalBoxFuture, try_join_all},
+};
+use wrpc::{
+    EventLog, Router, RouterBuilder,
+    cluster::{MemoryBackplane, RedisBackplane},
+    session::RedisSessions,
+};
+use wrpc_bench::{Bench, Payload};
 
 use crate::{
     Result,
     host::{
-        Host,
-        Transport::{Port, Sse, WebRtc, WebSocket, WebTransport},
+        Building, Host,
+        Transport::{Http, Port, SecureWebSocket, Sse, WebRtc, WebSocket, WebTransport},
     },
     load::Side,
+    profile,
     script::{self, Script},
-    units::{METHODS, Many},
+    units::{Feeds, METHODS, Many, VALUES},
 };
 
 const ECHO: &str = "bench/echo";
 const CONNECTIONS: usize = 4;
 /// How many small calls a connection has in flight.
 const WINDOW: usize = 64;
+/// As `WINDOW`, over HTTP, where each takes a socket.
+const REQUESTS: usize = 8;
 
 type Setup = LocalBoxFuture<'static, Result<Side>>;
 
@@ -29,9 +39,10 @@ pub(crate) struct Case {
     pub(crate) sides: [Setup; 2],
 }
 
-pub(crate) fn all() -> Result<Vec<Case>> {
+pub(crate) fn all(redis: Option<String>) -> Result<Vec<Case>> {
     let small = script::items(1)?;
-    Ok([transports(&small)?, features(&small)?, payloads()?, sizes(&small)].into_iter().flatten().collect())
+    let groups = [transports(&small)?, features(&small)?, realtime(&small), payloads()?, profiles()?, sizes(&small)];
+    Ok(groups.into_iter().flatten().chain(cluster(&small, redis)).collect())
 }
 
 fn transports(small: &str) -> Result<Vec<Case>> {
@@ -50,6 +61,15 @@ fn transports(small: &str) -> Result<Vec<Case>> {
             cases.push(case(&format!("{name}, {size}"), library, sides));
         }
     }
+    for (size, script) in scripts {
+        let plain = || few(Host::wrpc(WebSocket), script.clone());
+        let (secure, spaced) = (few(Host::wrpc(SecureWebSocket), script.clone()), script.clone().spaced());
+        cases.push(case(&format!("TLS, {size}"), "a plain WebSocket", [secure, plain()]));
+        cases.push(case(&format!("spaces in JSON, {size}"), "none", [few(Host::wrpc(WebSocket), spaced), plain()]));
+    }
+    let requests = Script::echo(ECHO, small, REQUESTS);
+    let sides = [Script::echo(ECHO, small, WINDOW).batched_both_ways(), requests];
+    cases.push(case("HTTP batches of 64", "single requests", sides.map(|script| few(Host::wrpc(Http), script))));
     Ok(cases)
 }
 
@@ -68,6 +88,74 @@ fn features(small: &str) -> Result<Vec<Case>> {
         case("two workers, one key", "one worker", [two_workers(echo(ECHO)), one_worker(echo(ECHO))]),
         case("two workers, one key", "a key each", [two_workers(echo(ECHO)), two_workers(echo("echoes/apart"))]),
     ])
+}
+
+fn realtime(small: &str) -> Vec<Case> {
+    let beside_plain = |name, script| {
+        let sides = [script, Script::echo(ECHO, small, WINDOW)];
+        case(name, "a plain call", sides.map(|script| few(Host::wrpc(WebSocket), script)))
+    };
+    let log = EventLog::new(VALUES);
+    let ids = (0..=VALUES).map(|_| Some(log.push(Payload::with_items(1)))).collect();
+    let feeds = [("feeds/replayed", ids), ("feeds/plain", vec![None; 1 + VALUES])].map(|(method, ids)| {
+        let host = Host::serve(WebSocket, Router::builder().unit(Feeds(log.clone())), 1);
+        few(host, Script::subscription(method, small, &ids))
+    });
+    vec![
+        beside_plain("an event in and one out", Script::events("echoes/forth", "echoes/back", small, WINDOW)),
+        beside_plain("an ask or the call that makes it", Script::asks("echoes/ask", small, WINDOW)),
+        case("a value replayed from an `EventLog`", "one of a plain subscription", feeds),
+    ]
+}
+
+fn profiles() -> Result<Vec<Case>> {
+    let mut cases = Vec::new();
+    for (size, json, count) in [("small", profile::json(2)?, WINDOW), ("16 KiB", profile::json(380)?, 4)] {
+        let echo = |method| few(Host::wrpc(WebSocket), Script::echo(method, &json, count));
+        let bare = few(Host::bare_profiles(), Script::echo("echoes/profile", &json, count));
+        cases.push(case(
+            &format!("another shape, {size}"),
+            "tungstenite and serde_json",
+            [echo("echoes/profile"), bare],
+        ));
+        cases.push(case(&format!("validation, {size}"), "none", ["echoes/validated", "echoes/profile"].map(echo)));
+    }
+    Ok(cases)
+}
+
+fn cluster(small: &str, redis: Option<String>) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for size in [10, 1000] {
+        let mut beside_local = |backplane, side| {
+            let name = format!("{size} room members through {backplane}");
+            cases.push(case(&name, "on one node", [side, room(small, size, vec![alone()])]));
+        };
+        let memory = vec![MemoryBackplane::new(); 2].into_iter();
+        let nodes = memory.map(async |backplane| Ok(Router::builder().backplane(backplane)));
+        beside_local("`MemoryBackplane`", room(small, size, nodes.collect()));
+        if let Some(url) = &redis {
+            let node =
+                async |url: String| Ok(Router::builder().backplane(RedisBackplane::connect(&url, "wide").await?));
+            beside_local("Redis", room(small, size, vec![node(url.clone()), node(url.clone())]));
+        }
+    }
+    if let Some(url) = redis {
+        let stored = async move { Ok(Router::builder().session_store(RedisSessions::connect(&url, "wide").await?)) };
+        let script = Script::echo("echoes/session", small, REQUESTS);
+        let sides =
+            [few(Host::with_stored_session(stored), script.clone()), few(Host::with_stored_session(alone()), script)];
+        cases.push(case("sessions in Redis, over HTTP", "in memory", sides));
+    }
+    cases
+}
+
+async fn alone() -> Result<RouterBuilder> {
+    Ok(Router::builder())
+}
+
+fn room(small: &str, size: usize, nodes: Vec<impl Building>) -> Setup {
+    let payload = small.to_owned();
+    async move { Side::room(try_join_all(nodes.into_iter().map(Host::node)).await?, size, payload).await }.boxed_local()
 }
 
 fn payloads() -> Result<Vec<Case>> {
@@ -92,14 +180,10 @@ fn payloads() -> Result<Vec<Case>> {
 /// Connections are ports here, as 11,000 sockets with both their ends are more open files than most systems allow.
 fn sizes(small: &str) -> Vec<Case> {
     let connections = |count| calls(Host::wrpc(Port), vec![Script::echo(ECHO, small, 1); count]);
-    let room = |size| {
-        let payload = small.to_owned();
-        async move { Side::room(Host::wrpc(Port).await?, size, payload).await }.boxed_local()
-    };
     vec![
         case("1,000 procedures", "10", [procedures::<1000>(small), procedures::<10>(small)]),
         case("10,000 connections", "1,000", [10_000, 1000].map(connections)),
-        case("10,000 room members", "1,000", [10_000, 1000].map(room)),
+        case("10,000 room members", "1,000", [10_000, 1000].map(|size| room(small, size, vec![alone()]))),
     ]
 }
 

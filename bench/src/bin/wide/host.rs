@@ -7,13 +7,13 @@ use std::{
 
 use tokio::{net::TcpListener, runtime};
 use wrpc::{
-    Caller, Identity, Router, RouterBuilder, Server,
+    Caller, Identity, Router, RouterBuilder, Server, Tls,
     client::dial::{self, Dial, Options, Wire},
     transport::webrtc::{PeerHost, Signaling},
 };
-use wrpc_bench::Bench;
+use wrpc_bench::{Bench, Payload};
 
-use crate::{Result, bare, units::Echoes};
+use crate::{Result, bare, profile::Profile, units::Echoes};
 
 pub(crate) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
@@ -21,7 +21,9 @@ pub(crate) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 #[expect(clippy::enum_variant_names, reason = "WebTransport is its name")]
 pub(crate) enum Transport {
     Port,
+    Http,
     WebSocket,
+    SecureWebSocket,
     Sse,
     WebTransport,
     WebRtc,
@@ -34,6 +36,11 @@ enum Way {
     BarePort,
     BareWebRtc,
 }
+
+/// Is awaited on the server's threads, so that the tasks of its stores run there.
+pub(crate) trait Building: Future<Output = Result<RouterBuilder>> + Send + 'static {}
+
+impl<F: Future<Output = Result<RouterBuilder>> + Send + 'static> Building for F {}
 
 pub(crate) struct Host {
     threads: Threads,
@@ -49,9 +56,33 @@ impl Host {
 
     /// Serves the usual units beside those of `router`.
     pub(crate) async fn serve(transport: Transport, router: RouterBuilder, workers: usize) -> Result<Self> {
+        Self::start(transport, async { Ok(router) }, workers).await.map(|(host, _)| host)
+    }
+
+    /// Serves ports, once the router hears its backplane.
+    pub(crate) async fn node(router: impl Building) -> Result<Self> {
+        let (host, router) = Self::start(Transport::Port, router, 1).await?;
+        router.in_cluster().await;
+        Ok(host)
+    }
+
+    /// Serves HTTP requests that each carry the token of a stored session.
+    pub(crate) async fn with_stored_session(router: impl Building) -> Result<Self> {
+        let (host, router) = Self::start(Transport::Http, router, 1).await?;
+        let (token, _) = router.sessions().start(Identity::new("ada")).await?;
+        host.options.set_token(Some(token));
+        Ok(host)
+    }
+
+    async fn start(transport: Transport, router: impl Building, workers: usize) -> Result<(Self, Router)> {
         let threads = Threads::start(workers)?;
-        let router = router.unit(Bench).unit(Echoes).unit(Signaling::host_only().public()).build()?;
-        Ok(Self::new(threads.run(listen(transport, router)).await?, threads))
+        let serving = threads.run(async move {
+            let router = router.await?.unit(Bench).unit(Echoes).unit(Signaling::host_only().public()).build()?;
+            let mut options = Options::default();
+            Ok((listen(transport, router.clone(), &mut options).await?, options, router))
+        });
+        let (way, options, router) = serving.await?;
+        Ok((Self { options, ..Self::new(way, threads) }, router))
     }
 
     /// Serves a typed echo written straight on the transport's library.
@@ -59,12 +90,19 @@ impl Host {
         let threads = Threads::start(1)?;
         let way = match transport {
             Transport::Port => Way::BarePort,
-            Transport::WebSocket => Way::Dial(Box::new(threads.run(bare::websocket::listen()).await?)),
+            Transport::WebSocket => Way::Dial(Box::new(threads.run(bare::websocket::listen::<Payload>()).await?)),
             Transport::Sse => Way::Dial(Box::new(threads.run(bare::sse::listen()).await?)),
             Transport::WebTransport => Way::Dial(Box::new(threads.run(bare::webtransport::listen()).await?)),
             Transport::WebRtc => Way::BareWebRtc,
+            Transport::Http | Transport::SecureWebSocket => return Err(format!("no bare echo on {transport:?}").into()),
         };
         Ok(Self::new(way, threads))
+    }
+
+    /// Serves an echo of profiles written straight on tungstenite.
+    pub(crate) async fn bare_profiles() -> Result<Self> {
+        let threads = Threads::start(1)?;
+        Ok(Self::new(Way::Dial(Box::new(threads.run(bare::websocket::listen::<Profile>()).await?)), threads))
     }
 
     /// Serves WebSockets whose callers have a session.
@@ -93,13 +131,20 @@ impl Host {
     }
 }
 
-async fn listen(transport: Transport, router: Router) -> Result<Way> {
+async fn listen(transport: Transport, router: Router, options: &mut Options) -> Result<Way> {
     let listener = TcpListener::bind((LOOPBACK, 0)).await?;
     let url = format!("http://{}/api", listener.local_addr()?);
     let mut server = Server::new(router.clone()).shutdown_on(std::future::pending());
     let dialer: Box<dyn Dial> = match transport {
         Transport::Port => return Ok(Way::Port(router)),
         Transport::WebSocket => Box::new(dial::WebSocket::new(url)),
+        Transport::SecureWebSocket => {
+            let own = rcgen::generate_simple_self_signed([LOOPBACK.to_string()])?;
+            server = server.tls(Tls::from_pem(own.cert.pem(), own.signing_key.serialize_pem())?);
+            options.roots.push(own.cert.der().to_vec());
+            Box::new(dial::WebSocket::new(url.replace("http", "https")))
+        }
+        Transport::Http => Box::new(dial::Http::new(url)),
         Transport::Sse => Box::new(dial::Sse::new(url)),
         Transport::WebTransport => {
             server = server.webtransport(wrpc::WebTransport::bind((LOOPBACK, 0)).await?);

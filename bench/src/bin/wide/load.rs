@@ -26,11 +26,11 @@ pub(crate) struct Sample {
 
 pub(crate) struct Side {
     load: Load,
-    _host: Host,
+    _hosts: Vec<Host>,
 }
 
 enum Load {
-    /// Each connection plays its script over and over. An operation is a call.
+    /// Each connection plays its script over and over. The script counts the operations.
     Calls(Vec<(Wire, Script)>),
     /// An operation is an event's delivery to one member.
     Room { publisher: Box<(Wire, Script)>, members: Vec<Wire>, event: Bytes },
@@ -43,18 +43,20 @@ impl Side {
         for script in scripts {
             callers.push((host.connect().await?, script));
         }
-        Ok(Self { load: Load::Calls(callers), _host: host })
+        Ok(Self { load: Load::Calls(callers), _hosts: vec![host] })
     }
 
-    pub(crate) async fn room(host: Host, size: usize, payload: String) -> Result<Self> {
+    /// The members are on the first node, and the publisher is on the last.
+    pub(crate) async fn room(nodes: Vec<Host>, size: usize, payload: String) -> Result<Self> {
         let (join, mut members) = (Script::calls(["bench/join"].into_iter(), "{}", "true"), Vec::new());
         for _ in 0..size {
-            join.play(members.push_mut(host.connect().await?)).await?;
+            join.play(members.push_mut(nodes[0].connect().await?)).await?;
         }
-        let publish = Script::calls(["bench/publish"; EVENTS].into_iter(), &payload, &size.to_string());
-        let event = format!(r#"{{"type":"event","name":"bench/message","data":{payload}}}"#).into();
-        let publisher = Box::new((host.connect().await?, publish));
-        Ok(Self { load: Load::Room { publisher, members, event }, _host: host })
+        let reached = if nodes.len() == 1 { size } else { 0 };
+        let publish = Script::calls(["bench/publish"; EVENTS].into_iter(), &payload, &reached.to_string());
+        let event = script::event("bench/message", &payload);
+        let publisher = Box::new((nodes[nodes.len() - 1].connect().await?, publish));
+        Ok(Self { load: Load::Room { publisher, members, event }, _hosts: nodes })
     }
 
     /// All CPU time that is not this thread's is the server's, as the other side is idle meanwhile.

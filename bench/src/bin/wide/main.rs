@@ -1,7 +1,9 @@
 //! Looks for slow corners: each transport beside a bare echo on its own library, each feature beside a plain call, and
 //! each size beside a tenth of it.
 //!
-//! `cargo run --release -p wrpc-bench --bin wide [filter]`
+//! `cargo run --release -p wrpc-bench --bin wide [--redis URL] [filter]`
+//!
+//! The cases that need Redis run if they are given one. Its CPU time is not counted, so judge them by their rates.
 //!
 //! The two sides of a row take turns, the server on a thread of its own and the load on another. Figures are medians of
 //! the rounds, and a ratio above 1 is in favour of the case. Every answer is compared with the one expected.
@@ -11,6 +13,7 @@ mod cases;
 mod host;
 mod latency;
 mod load;
+mod profile;
 mod script;
 mod units;
 
@@ -27,11 +30,13 @@ type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + 
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result {
-    let filter = std::env::args().nth(1).unwrap_or_default();
-    let (mut cases, with_latency) = (cases::all()?, latency::NAME.contains(&filter));
+    let mut args = pico_args::Arguments::from_env();
+    let redis = args.opt_value_from_str("--redis")?;
+    let filter: String = args.opt_free_from_str()?.unwrap_or_default();
+    let (mut cases, with_latency) = (cases::all(redis)?, latency::NAME.contains(&filter));
     cases.retain(|case| case.name.contains(&filter));
     if cases.is_empty() && !with_latency {
-        return Err(format!("no case has {filter:?} in its name\nusage: wide [filter]").into());
+        return Err(format!("no case has {filter:?} in its name\nusage: wide [--redis URL] [filter]").into());
     }
     if !cases.is_empty() {
         println!("| Case | Beside | Server CPU, ns | Beside | Ratio | Per second | Beside | Ratio |");

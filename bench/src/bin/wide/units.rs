@@ -2,14 +2,16 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures_util::future::BoxFuture;
+use futures_util::{Stream, StreamExt, future::BoxFuture, stream};
 use wrpc::{
     __private::{Call, Output},
-    Context, Error, Result, Unit,
+    Context, Error, EventLog, Result, Tracked, Unit,
     descriptor::{Descriptor, Kind, UnitDescriptor},
     unit,
 };
 use wrpc_bench::{Bench, Payload};
+
+use crate::profile::Profile;
 
 fn not_banned(cx: &Context) -> Result<()> {
     if cx.caller().headers().contains_key("x-banned") { Err(Error::new(403, "Banned")) } else { Ok(()) }
@@ -17,7 +19,7 @@ fn not_banned(cx: &Context) -> Result<()> {
 
 pub(crate) struct Echoes;
 
-#[unit]
+#[unit(emits(back = Payload, question(answer = Payload) = Payload))]
 impl Echoes {
     #[procedure(rate_limit(limit = 1_000_000_000, window = "60s", key = "user"))]
     async fn session(&self, #[args] payload: Payload) -> Payload {
@@ -53,6 +55,49 @@ impl Echoes {
     #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
     async fn text(&self, #[args] text: String) -> String {
         text
+    }
+
+    #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
+    async fn profile(
+        &self,
+        #[args]
+        #[garde(skip)]
+        profile: Profile,
+    ) -> Profile {
+        profile
+    }
+
+    #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
+    async fn validated(&self, #[args] profile: Profile) -> Profile {
+        profile
+    }
+
+    #[event(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
+    async fn forth(&self, cx: &Context, #[args] payload: Payload) -> Result<()> {
+        cx.connection().emit(Self::BACK, payload).map(drop)
+    }
+
+    #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
+    async fn ask(&self, cx: &Context, #[args] payload: Payload) -> Result<Payload> {
+        cx.connection().ask(Self::QUESTION, payload).await
+    }
+}
+
+/// How many values a subscription to `Feeds` gets.
+pub(crate) const VALUES: usize = 1000;
+
+pub(crate) struct Feeds(pub(crate) EventLog<Payload>);
+
+#[unit]
+impl Feeds {
+    #[subscription(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
+    fn plain(&self) -> impl Stream<Item = Payload> {
+        stream::repeat(Payload::with_items(1)).take(VALUES)
+    }
+
+    #[subscription(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
+    fn replayed(&self, cx: &Context) -> Result<impl Stream<Item = Result<Tracked<Payload>>>> {
+        Ok(self.0.follow(cx)?.take(VALUES))
     }
 }
 

@@ -15,19 +15,19 @@ use wrpc_bench::Payload;
 use crate::{Result, host::LOOPBACK};
 
 #[derive(Deserialize)]
-struct Call {
+struct Call<T = Payload> {
     id: u64,
-    args: Payload,
+    args: T,
 }
 
 #[derive(Serialize)]
-struct Callback {
+struct Callback<T> {
     r#type: &'static str,
     id: u64,
-    result: Payload,
+    result: T,
 }
 
-impl Call {
+impl<T: Serialize> Call<T> {
     fn answer(self, output: &mut Vec<u8>) -> Result {
         Ok(serde_json::to_writer(output, &Callback { r#type: "callback", id: self.id, result: self.args })?)
     }
