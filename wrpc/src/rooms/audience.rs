@@ -12,6 +12,9 @@ use smallvec::{SmallVec, smallvec};
 use super::{ConnectionId, Recipient, Rooms, Shared};
 use crate::{Event, Result, protocol::Packet};
 
+/// Up to so many connections that are left out, a search is quicker than a set.
+const FEW: usize = 16;
+
 /// The connections that an event is for. Each gets it once, however many of the groups it is in.
 #[derive(Clone, Debug)]
 #[must_use = "nothing is sent until `emit`"]
@@ -67,10 +70,12 @@ impl<'a> Audience<'a> {
 impl Shared {
     pub(super) fn deliver(&self, groups: &[Group<'_>], except: &[ConnectionId], event: &Packet) -> usize {
         let membership = self.membership.read();
-        let mut reached = (groups.len() > 1).then(HashSet::new);
+        // Those who are left out, and those who have the event already.
+        let mut passed: Option<HashSet<_, foldhash::fast::RandomState>> =
+            (groups.len() > 1 || except.len() > FEW).then(|| except.iter().copied().collect());
         let mut count = 0;
         let mut send = |(id, recipient): (&ConnectionId, &Arc<dyn Recipient>)| {
-            let is_due = !except.contains(id) && reached.as_mut().is_none_or(|reached| reached.insert(*id));
+            let is_due = passed.as_mut().map_or_else(|| !except.contains(id), |passed| passed.insert(*id));
             count += usize::from(is_due && recipient.deliver(event.clone()));
         };
         for group in groups {

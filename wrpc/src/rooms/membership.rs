@@ -42,13 +42,18 @@ impl Groups {
 
     fn remove(&mut self, name: &str, id: ConnectionId) {
         let Some(members) = self.0.get_mut(name) else { return };
-        members.remove(&id);
+        remove_member(members, id);
         if members.is_empty() {
             self.0.remove(name);
-        } else if members.len() < members.capacity() / 8 {
-            // A broadcast walks the whole table, however few are left in it.
-            members.shrink_to_fit();
         }
+    }
+}
+
+fn remove_member(members: &mut Members, id: ConnectionId) {
+    members.remove(&id);
+    // A broadcast walks the whole table, however few are left in it.
+    if members.len() < members.capacity() / 8 {
+        members.shrink_to_fit();
     }
 }
 
@@ -59,7 +64,7 @@ impl Membership {
 
     pub(super) fn detach(&mut self, id: ConnectionId) {
         self.untie(id);
-        self.everyone.remove(&id);
+        remove_member(&mut self.everyone, id);
     }
 
     fn untie(&mut self, id: ConnectionId) {

@@ -146,3 +146,56 @@ impl fmt::Debug for Rooms {
         f.debug_struct("Rooms").finish_non_exhaustive()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+    use super::*;
+    use crate::Event;
+
+    impl Recipient for AtomicUsize {
+        fn deliver(&self, _: Packet) -> bool {
+            self.fetch_add(1, Relaxed);
+            true
+        }
+    }
+
+    /// A room of `size` members, and how many events each has had.
+    fn hall(size: u64) -> (Rooms, Vec<Arc<AtomicUsize>>) {
+        let rooms = Rooms::new(1, None);
+        let join = |id| {
+            let heard = Arc::<AtomicUsize>::default();
+            rooms.attach(id, heard.clone());
+            rooms.join(id, "hall").unwrap();
+            heard
+        };
+        let heard = (0..size).map(ConnectionId).map(join).collect();
+        (rooms, heard)
+    }
+
+    #[test]
+    fn any_number_can_be_left_out_of_one_group_or_several() {
+        for left_out in 0..=40 {
+            let (rooms, heard) = hall(40);
+            for audience in [rooms.to("hall"), rooms.to_everyone().to("hall")] {
+                let audience = (0..left_out).map(ConnectionId).fold(audience, Audience::except);
+                assert_eq!(audience.emit(Event::<()>::new("hall/bell"), ()).unwrap() as u64, 40 - left_out);
+            }
+            for (id, heard) in (0..).zip(heard) {
+                assert_eq!(heard.load(Relaxed), if id < left_out { 0 } else { 2 });
+            }
+        }
+    }
+
+    #[test]
+    fn the_tables_that_a_broadcast_walks_shrink_after_a_peak() {
+        let (rooms, _) = hall(10_000);
+        (10..10_000).map(ConnectionId).for_each(|id| rooms.detach(id));
+        let membership = rooms.0.membership.read();
+        for members in [membership.everyone(), membership.in_room("hall").unwrap()] {
+            assert_eq!(members.len(), 10);
+            assert!(members.capacity() < 100, "{}", members.capacity());
+        }
+    }
+}
