@@ -128,3 +128,14 @@ it("128 packets wait before lossy events are dropped, and 256 asks are answered 
   });
   assert.deepEqual(seen, [128, 256, 256]);
 });
+
+it("ws: calls that overfill the socket's buffer go on at an answer, without waiting for a timer", async (t) => {
+  const { kit } = await stage(t);
+  const lengths = await kit.evaluate(async ({ open }) => {
+    const client = await open("ws");
+    Object.assign(globalThis, { setTimeout: () => 0 });
+    const echo = async () => String(await client.call("lab/echo", { value: "x".repeat(16_000) })).length;
+    return Promise.all(Array.from({ length: 64 }, echo));
+  });
+  assert.deepEqual(lengths, Array(64).fill(16_000));
+});

@@ -4,6 +4,11 @@ import { decodeError, failure } from "./error.js";
 
 /** Every integer from 2^53 on matches. So may the inside of a string, which only costs time. */
 const LONG_INTEGER = /[\s:,[]-?\d{16,}[\s,\]}]/;
+/** Spelled out, so that V8 skips through the text: it is several times as quick as `\d{16}`. */
+const SIXTEEN_DIGITS = new RegExp("\\d".repeat(16));
+
+/** @param {string} text */
+const hasLongInteger = (text) => SIXTEEN_DIGITS.test(text) && LONG_INTEGER.test(text);
 
 /** What holds an integer that this engine had to round, at any depth. @type {WeakSet<object>} */
 const rounded = new WeakSet();
@@ -16,7 +21,7 @@ const inexact = () =>
 
 /** Reads an object or an array. Ask `errorIn` before using it. @param {string} text */
 export function parseJson(text) {
-  return LONG_INTEGER.test(text) ? JSON.parse(text, reviveInteger) : JSON.parse(text);
+  return hasLongInteger(text) ? JSON.parse(text, reviveInteger) : JSON.parse(text);
 }
 
 /** @this {object} @param {string} _ @param {any} value @param {{ source?: string }} [context] */
@@ -36,7 +41,7 @@ export const errorIn = (packet) => inexactIn(packet) ?? (packet.error ? decodeEr
 export function writeJson(value) {
   try {
     const text = JSON.stringify(value);
-    if (!LONG_INTEGER.test(text)) return text;
+    if (!hasLongInteger(text)) return text;
   } catch {
     // Unless a `bigint` is the cause, it is thrown again below.
   }

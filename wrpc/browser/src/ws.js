@@ -28,7 +28,12 @@ export async function dialWebSocket(line) {
 
   const socket = new WebSocket(url, ["wrpc.v1", ...offer, ...declared]);
   onAbort(signal, () => socket.close(1000));
-  socket.onmessage = ({ data }) => typeof data === "string" && line.receive(data);
+  /** Cuts short a wait for the buffer to drain. @type {AbortController | undefined} */
+  let pause;
+  socket.onmessage = ({ data }) => {
+    pause?.abort();
+    if (typeof data === "string") line.receive(data);
+  };
   const closed = new Promise((resolve) => socket.addEventListener("close", resolve));
   socket.onclose = ({ code, reason }) => {
     // A browser does not tell why a handshake failed.
@@ -42,8 +47,11 @@ export async function dialWebSocket(line) {
     lacksToken,
     async send(message) {
       socket.send(message);
-      // No event says that the buffer has drained.
-      while (socket.bufferedAmount > BUFFERED_BYTES && !signal.aborted) await sleep(10, signal);
+      // No event says that the buffer has drained, but an answer is a sign of it.
+      while (socket.bufferedAmount > BUFFERED_BYTES && !signal.aborted) {
+        pause = new AbortController();
+        await sleep(10, signal, pause.signal);
+      }
     },
     finish() {
       socket.close(1000);
