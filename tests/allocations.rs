@@ -1,7 +1,13 @@
 //! How often the hot paths allocate. A change that lowers a figure should lower it here too.
 
-use futures_util::{Stream, stream};
-use wrpc::{Caller, Router, unit};
+use futures_util::{SinkExt, Stream, StreamExt, stream};
+use tokio::{net::TcpListener, runtime::Runtime};
+use wrpc::{
+    Caller, Context, Event, Router, Server,
+    client::dial::{self, Dial, Options},
+    transport::Packet,
+    unit,
+};
 
 /// How many operations warm up, and how many are then counted.
 const COUNT: usize = 2000;
@@ -26,25 +32,42 @@ impl Sums {
     #[procedure(access = "public", rate_limit(limit = 1, window = "1h"))]
     async fn once(&self) {}
 
+    #[procedure(access = "public", rate_limit(limit = 1_000_000, window = "1h"))]
+    async fn join(&self, cx: &Context) -> wrpc::Result<bool> {
+        cx.join("hall")
+    }
+
     #[subscription(access = "public", rate_limit(limit = 1_000_000, window = "1h"))]
     fn sevens(&self) -> impl Stream<Item = u32> {
         stream::repeat(7)
     }
 }
 
-/// The allocations for each answer that holds `expected`, in a signed-in caller's port. The server runs on this thread,
-/// which is the one that is counted.
-fn allocations(request: &str, requests_per_round: usize, expected: &str) -> f64 {
+/// The server runs on this thread, which is the one that is counted.
+fn server() -> (Runtime, Router) {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let router = runtime.block_on(async { Router::builder().unit(Sums).clock(wrpc::Clock::manual()).build().unwrap() });
+    (runtime, router)
+}
+
+/// The allocations for each of the operations in a round, after one that warms up.
+fn per_operation(mut round: impl FnMut() -> u64) -> f64 {
+    round();
+    // A queue that grows once is no cost of each operation.
+    (round() as f64 / COUNT as f64).round()
+}
+
+/// The allocations for each answer that holds `expected`, in a signed-in caller's port.
+fn allocations(request: &str, requests_per_round: usize, expected: &str) -> f64 {
+    let (runtime, router) = server();
     let mut port = runtime.block_on(async {
-        let router = Router::builder().unit(Sums).clock(wrpc::Clock::manual()).build().unwrap();
         let (token, _) = router.sessions().start(wrpc::Identity::new("ada")).await.unwrap();
         let mut port = router.port(Caller::from_address([192, 0, 2, 1].into()).with_token(token)).await.unwrap();
         port.send(request).await.unwrap();
         port.recv().await.unwrap();
         port
     });
-    let mut round = || {
+    per_operation(|| {
         let mut requests = vec![request.to_owned(); requests_per_round];
         let exchanges = async {
             for _ in 0..COUNT {
@@ -56,19 +79,36 @@ fn allocations(request: &str, requests_per_round: usize, expected: &str) -> f64 
             }
         };
         allocation_counter::measure(|| runtime.block_on(exchanges)).count_total
-    };
-    round();
-    // A queue that grows once is no cost of each operation.
-    (round() as f64 / COUNT as f64).round()
+    })
 }
+
+/// The server's allocations for each call, one at a time, from a client on other threads.
+fn allocations_over<D: Dial>(dialer: fn(String) -> D) -> f64 {
+    let ((runtime, router), client) = (server(), Runtime::new().unwrap());
+    let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("http://{}/api", listener.local_addr().unwrap());
+    runtime.spawn(Server::new(router).shutdown_on(std::future::pending()).serve(listener));
+    per_operation(|| {
+        let dialer = dialer(url.clone());
+        let calls = client.spawn(async move {
+            let mut wire = dialer.dial(&Options::default()).await.unwrap();
+            for _ in 0..COUNT {
+                wire.send(Packet::new(ADD)).await.unwrap();
+                assert_eq!(wire.next().await.unwrap().unwrap(), r#"{"type":"callback","id":1,"result":5}"#);
+            }
+        });
+        allocation_counter::measure(|| runtime.block_on(calls).unwrap()).count_total
+    })
+}
+
+const ADD: &str = r#"{"type":"call","id":1,"method":"sums/add","args":{"a":2,"b":3}}"#;
 
 /// Its context, its arguments, the futures of the pipeline and of the handler, and its answer.
 const CALL: f64 = 5.0;
 
 #[test]
 fn a_limited_call() {
-    let request = r#"{"type":"call","id":1,"method":"sums/add","args":{"a":2,"b":3}}"#;
-    assert_eq!(allocations(request, COUNT, r#""result":5"#), CALL);
+    assert_eq!(allocations(ADD, COUNT, r#""result":5"#), CALL);
 }
 
 #[test]
@@ -86,4 +126,42 @@ fn a_refusal() {
 #[test]
 fn a_value_of_a_subscription_takes_only_its_packet() {
     assert_eq!(allocations(r#"{"type":"subscribe","id":1,"method":"sums/sevens"}"#, 0, r#""data":7"#), 1.0);
+}
+
+#[test]
+fn a_call_over_a_websocket() {
+    assert_eq!(allocations_over(dial::WebSocket::new), CALL);
+}
+
+/// With those of hyper and axum.
+#[test]
+fn a_call_over_http() {
+    assert_eq!(allocations_over(dial::Http::new), 17.0);
+}
+
+#[test]
+fn an_event_takes_as_much_however_many_are_in_the_room() {
+    for size in [2, 20] {
+        let (runtime, router) = server();
+        let join = async |number| {
+            let port = dial::Port::new(&router, Caller::named(format!("member {number}")));
+            let mut wire = port.dial(&Options::default()).await.unwrap();
+            wire.send(Packet::new(r#"{"type":"call","id":1,"method":"sums/join"}"#)).await.unwrap();
+            wire.next().await.unwrap().unwrap();
+            wire
+        };
+        let mut members: Vec<_> = (0..size).map(|number| runtime.block_on(join(number))).collect();
+        let mut deliveries = async || {
+            for _ in 0..COUNT {
+                assert_eq!(router.rooms().to("hall").emit(Event::<u32>::new("sums/total"), 7).unwrap(), size);
+                for member in &mut members {
+                    assert_eq!(
+                        member.next().await.unwrap().unwrap(),
+                        r#"{"type":"event","name":"sums/total","data":7}"#
+                    );
+                }
+            }
+        };
+        assert_eq!(per_operation(|| allocation_counter::measure(|| runtime.block_on(deliveries())).count_total), 2.0);
+    }
 }
