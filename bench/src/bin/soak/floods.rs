@@ -38,6 +38,7 @@ pub(crate) async fn measure(site: &Site, duration: Duration) -> Result {
     for way in [site.persistent.first(), site.persistent.last()].into_iter().flatten() {
         floods.push((format!("refused calls, {}, coming back", way.0), Box::pin(coming_back(way.clone()))));
     }
+    floods.push(("other traffic on the same NATS".into(), Box::pin(past_the_server(site.nats_url.clone()))));
     let handshake = "GET /api HTTP/1.1\r\nhost: localhost\r\nconnection: upgrade\r\nupgrade: websocket\r\n\
                      sec-websocket-version: 13\r\nsec-websocket-key: AAAAAAAAAAAAAAAAAAAAAA==\r\n\r\n";
     floods.push(("protocol pings, ws".into(), Box::pin(of_bytes(site.address, handshake, b"\x89\x80\0\0\0\0"))));
@@ -98,6 +99,17 @@ async fn of_packets(way: Way, message: String) -> Result {
     tokio::select! {
         () = sending => {}
         _ = answers.count() => {}
+    }
+    Ok(())
+}
+
+/// As much as NATS takes, none of it for the server: what sharing the machine with such a flood costs by itself.
+async fn past_the_server(url: String) -> Result {
+    let (sender, receiver) = (async_nats::connect(&url).await?, async_nats::connect(&url).await?);
+    let (messages, packet) = (receiver.subscribe("elsewhere").await?, bytes::Bytes::from(refused_call()));
+    tokio::select! {
+        () = async { while sender.publish("elsewhere", packet.clone()).await.is_ok() {} } => {}
+        _ = messages.count() => {}
     }
     Ok(())
 }

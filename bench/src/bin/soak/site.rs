@@ -27,6 +27,7 @@ pub(crate) type Way = (&'static str, Arc<dyn Dial>);
 
 pub(crate) struct Site {
     pub(crate) address: SocketAddr,
+    pub(crate) nats_url: String,
     /// WebSocket first.
     pub(crate) persistent: Vec<Way>,
     pub(crate) stateless: Vec<Way>,
@@ -82,6 +83,7 @@ impl Site {
             ],
             observer: Client::builder().dial(ws()).reconnect(false).timeout(Duration::from_secs(60)).connect().await?,
             address,
+            nats_url: url,
             server,
             log,
             started: Instant::now(),
