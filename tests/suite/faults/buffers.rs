@@ -337,3 +337,14 @@ async fn the_answers_of_a_batch_count_while_it_waits_for_its_last() {
     drop(waiting);
     empties(&router).await;
 }
+
+#[tokio::test]
+async fn an_answer_that_comes_after_its_cancellation_does_not_count() {
+    let router = router();
+    let mut peer = Peer::new(&router, host(1)).await;
+    peer.send(call(1, "faulty/fill_when_cancelled", json!({"bytes": SIZE}))).await;
+    settle().await;
+    assert_eq!(refusal(&peer.ask(json!({"type": "cancel", "id": 1})).await), (499, "cancelled"));
+    settle().await;
+    assert_eq!(probe(&router, host(1)).await, 200);
+}

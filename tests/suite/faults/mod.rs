@@ -49,6 +49,12 @@ impl Faulty {
     }
 
     #[procedure]
+    async fn fill_when_cancelled(&self, cx: &Context, bytes: usize) -> String {
+        cx.cancelled().await;
+        self.fill(bytes)
+    }
+
+    #[procedure]
     fn enter(&self, cx: &Context, room: String) -> Result<bool> {
         cx.join(&room)
     }

@@ -92,12 +92,11 @@ impl Connection {
         }
         tokio::spawn(async move {
             let outcome = running.answer().await;
-            let packet = counted_callback(&cx, outcome);
             let mut open = cx.connection().0.open.lock();
             // The slot is free before the caller hears of it.
             drop(running);
             if take(&mut open.calls, &cx).is_some() {
-                cx.connection().send(packet);
+                cx.connection().send(counted_callback(&cx, outcome));
             }
         });
     }
