@@ -1,7 +1,14 @@
 //! The binding on a real NATS server.
 
 use std::{
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    cell::Cell,
+    env,
+    process::Command,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    thread,
     time::Duration,
 };
 
@@ -154,4 +161,52 @@ async fn options_hold_for_listening_too() {
     let mut listener = broker.listen("here").await.unwrap();
     broker.send("here", Message::new("hello")).await.unwrap();
     assert_eq!(soon(listener.next()).await.unwrap().body, "hello");
+}
+
+#[tokio::test]
+async fn any_of_several_servers_will_do() {
+    let (mut first, second) = (Nats::start().await, Nats::start().await);
+    first.kill();
+    let broker = NatsBroker::connect(&format!("{}, {}", first.url(), second.url())).await.unwrap();
+    let mut listener = broker.listen("here").await.unwrap();
+    broker.send("here", Message::new("hello")).await.unwrap();
+    assert_eq!(soon(listener.next()).await.unwrap().body, "hello");
+}
+
+#[tokio::test]
+async fn the_listening_thread_ends_with_its_last_user_even_in_an_outage() {
+    thread_local!(static UNTIL_THE_THREAD_ENDS: Cell<Option<Arc<()>>> = const { Cell::new(None) });
+    let (mut nats, token) = (Nats::start().await, Arc::new(()));
+    let (weak, own) = (Arc::downgrade(&token), thread::current().id());
+    let options = ConnectOptions::new().reconnect_delay_callback(move |attempt| {
+        // A second attempt shows that the outage has been noticed.
+        UNTIL_THE_THREAD_ENDS.set(weak.upgrade().filter(|_| attempt > 1 && thread::current().id() != own));
+        Duration::from_millis(10)
+    });
+    let broker = NatsBroker::connect_with(&nats.url(), options).await.unwrap();
+    let mut listener = broker.listen("here").await.unwrap();
+    drop(broker);
+    let sender = nats.broker().await;
+    sender.send("here", Message::new("hello")).await.unwrap();
+    assert_eq!(soon(listener.next()).await.unwrap().body, "hello");
+
+    nats.kill();
+    eventually(async || Arc::strong_count(&token) > 1).await;
+    drop(listener);
+    eventually(async || Arc::strong_count(&token) == 1).await;
+}
+
+/// Once any subscriber has been set, `tracing` passes nothing more to the `log` crate, in the whole process.
+#[tokio::test]
+async fn listening_sets_no_subscriber_in_a_program_that_has_none() {
+    const ALONE: &str = "WRPC_TEST_ALONE";
+    if env::var_os(ALONE).is_none() {
+        let mut alone = Command::new(env::current_exe().unwrap());
+        let output = alone.args([thread::current().name().unwrap(), "--exact"]).env(ALONE, "1").output().unwrap();
+        let report = String::from_utf8_lossy(&output.stdout);
+        return assert!(report.contains(" 1 passed"), "{report}");
+    }
+    let nats = Nats::start().await;
+    let _listener = nats.broker().await.listen("here").await.unwrap();
+    assert!(!tracing::dispatcher::has_been_set());
 }

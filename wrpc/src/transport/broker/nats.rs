@@ -3,6 +3,7 @@
 use std::{
     borrow::Cow,
     fmt::{self, Write},
+    io,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -18,7 +19,11 @@ use futures_util::{Stream, StreamExt, future::BoxFuture};
 use percent_encoding::percent_decode_str;
 use tokio::sync::OnceCell;
 
-use super::{Bus, Listener, Message, frames, nats_inlet, unavailable};
+use super::{
+    Bus, Listener, Message, frames,
+    nats_inlet::{self, Listening},
+    unavailable,
+};
 use crate::{Error, Result, crypto};
 
 /// How long the server gets to confirm something.
@@ -43,32 +48,38 @@ pub struct NatsBroker {
 /// The [connection for listening](nats_inlet), which is made when it is first needed.
 struct Inlet {
     options: ConnectOptions,
-    address: ServerAddr,
-    client: OnceCell<Client>,
+    servers: Vec<ServerAddr>,
+    listening: OnceCell<Listening>,
 }
 
 impl NatsBroker {
     /// Connects to `nats://host:port` or `tls://host:port`, with `user:password@` or `token@` before the host if the
     /// server asks for one. The connection mends itself from then on.
+    ///
+    /// For a cluster, give several such URLs with commas between them, so that any one server may be down.
     pub async fn connect(url: &str) -> Result<Self> {
         Self::connect_with(url, ConnectOptions::new()).await
     }
 
     /// Like [`connect`](Self::connect), with other credentials or TLS settings.
+    ///
+    /// The options also hold for the second connection, on which a binding or dialer listens, except for their
+    /// `event_callback`: that connection's events go to the log.
     pub async fn connect_with(url: &str, options: ConnectOptions) -> Result<Self> {
-        let address: ServerAddr = url.parse().map_err(unavailable)?;
-        if address.tls_required() {
+        let servers = servers(url).map_err(unavailable)?;
+        if servers.iter().any(ServerAddr::tls_required) {
             crypto::ensure_default();
         }
         // The client itself ignores the credentials in a URL.
         let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
-        let options = match (address.username().map(decode), address.password().map(decode)) {
-            (Some(user), Some(password)) => options.user_and_password(user, password),
-            (Some(token), None) => options.token(token),
-            (None, _) => options,
+        let options = match servers.iter().find_map(|server| Some((server.username()?, server.password()))) {
+            Some((user, Some(password))) => options.user_and_password(decode(user), decode(password)),
+            Some((token, None)) => options.token(decode(token)),
+            None => options,
         };
-        let client = options.clone().connect(address.clone()).await.map_err(unavailable)?;
-        let (jetstream, inlet) = (jetstream::new(client.clone()), Inlet { options, address, client: OnceCell::new() });
+        let client = options.clone().connect(servers.clone()).await.map_err(unavailable)?;
+        let (jetstream, inlet) =
+            (jetstream::new(client.clone()), Inlet { options, servers, listening: OnceCell::new() });
         Ok(Self { client, jetstream, inlet: Arc::new(inlet), lease: crate::transport::queue::LEASE, replicas: 1 })
     }
 
@@ -91,7 +102,8 @@ impl NatsBroker {
     }
 
     fn is_connected(&self) -> bool {
-        self.inlet.client.get().into_iter().chain([&self.client]).all(|it| it.connection_state() == State::Connected)
+        let listening = self.inlet.listening.get().map(|listening| &listening.client);
+        listening.into_iter().chain([&self.client]).all(|it| it.connection_state() == State::Connected)
     }
 
     pub(super) fn unsent(&self, error: PublishError) -> Error {
@@ -117,11 +129,12 @@ impl Bus for NatsBroker {
 
     fn listen<'a>(&'a self, address: &'a str) -> BoxFuture<'a, Result<Box<dyn Listener>>> {
         Box::pin(async move {
-            let Inlet { options, address: server, client } = &*self.inlet;
-            let client = client.get_or_try_init(|| nats_inlet::connect(options.clone(), server.clone())).await?.clone();
+            let Inlet { options, servers, listening } = &*self.inlet;
+            let listening = listening.get_or_try_init(|| nats_inlet::connect(options.clone(), servers.clone())).await?;
+            let client = &listening.client;
             let subscriber = client.queue_subscribe(direct(address), token("", address)).await.map_err(unavailable)?;
-            round_trip(&client).await?;
-            Ok(Box::new(Subscription { client, subscriber }) as _)
+            round_trip(client).await?;
+            Ok(Box::new(Subscription { listening: listening.clone(), subscriber }) as _)
         })
     }
 
@@ -137,7 +150,7 @@ impl fmt::Debug for NatsBroker {
 }
 
 struct Subscription {
-    client: Client,
+    listening: Listening,
     subscriber: Subscriber,
 }
 
@@ -158,7 +171,7 @@ impl Listener for Subscription {
             // with the same loss as `drain`, which the conformance test would show.
             let left = async {
                 self.subscriber.unsubscribe_after(u64::MAX).await.map_err(unavailable)?;
-                round_trip(&self.client).await
+                round_trip(&self.listening.client).await
             };
             // While it is disconnected, the client may have no room for another command.
             let left = tokio::time::timeout(PATIENCE, left).await.unwrap_or_else(|elapsed| Err(unavailable(elapsed)));
@@ -178,6 +191,12 @@ async fn round_trip(client: &Client) -> Result<()> {
     };
     let silent = "NATS does not answer, or this client may not publish and subscribe to `wrpc.direct.*` with echo";
     tokio::time::timeout(PATIENCE, echo).await.map_err(|_| unavailable(silent))?
+}
+
+fn servers(urls: &str) -> io::Result<Vec<ServerAddr>> {
+    // A comma may also be part of a password.
+    let is_list = urls.split(',').all(|url| url.contains("://"));
+    urls.split(|letter| is_list && letter == ',').map(|url| url.trim().parse()).collect()
 }
 
 fn direct(address: &str) -> Subject {
@@ -222,6 +241,11 @@ pub(in crate::transport) fn write_headers(headers: Vec<(Cow<'static, str>, Strin
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_comma_in_a_password_makes_no_list() {
+        assert_eq!(servers("nats://ada:a,b@localhost").unwrap()[0].password(), Some("a,b"));
+    }
 
     #[test]
     fn an_address_is_one_token() {
