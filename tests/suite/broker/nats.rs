@@ -145,6 +145,25 @@ async fn a_listener_holds_65536_messages_and_the_rest_leave_a_short_log() {
 }
 
 #[tokio::test]
+async fn a_listener_keeps_64_mib_of_large_messages_in_their_order() {
+    let nats = Nats::start().await;
+    let broker = nats.broker().await;
+    let (mut listener, mut last) = (broker.listen("flooded").await.unwrap(), broker.listen("last").await.unwrap());
+    for (sent, kept) in [(80, 68), (68, 68)] {
+        for number in 0..sent {
+            broker.send("flooded", Message::new(vec![number; 1_000_000])).await.unwrap();
+            broker.send("last", Message::default()).await.unwrap();
+            soon(last.next()).await.unwrap();
+        }
+        for number in 0..kept {
+            assert_eq!(soon(listener.next()).await.unwrap().body[0], number);
+        }
+    }
+    listener.leave().await.unwrap();
+    assert!(soon(listener.next()).await.is_none());
+}
+
+#[tokio::test]
 async fn credentials_in_the_url_are_presented() {
     let cases = [(r#"user: ada, password: "p@ss/word""#, "ada:p%40ss%2Fword@"), ("token: secret", "secret@")];
     for (authorization, credentials) in cases {

@@ -13,6 +13,8 @@ mod message;
 #[cfg(feature = "nats")]
 pub(crate) mod nats;
 #[cfg(feature = "nats")]
+mod nats_backlog;
+#[cfg(feature = "nats")]
 mod nats_inlet;
 #[cfg(feature = "http")]
 mod session;

@@ -21,6 +21,7 @@ use tokio::sync::OnceCell;
 
 use super::{
     Bus, Listener, Message, frames,
+    nats_backlog::Backlog,
     nats_inlet::{self, Listening},
     unavailable,
 };
@@ -134,7 +135,7 @@ impl Bus for NatsBroker {
             let client = &listening.client;
             let subscriber = client.queue_subscribe(direct(address), token("", address)).await.map_err(unavailable)?;
             round_trip(client).await?;
-            Ok(Box::new(Subscription { listening: listening.clone(), subscriber }) as _)
+            Ok(Box::new(Subscription { listening: listening.clone(), subscriber, backlog: Backlog::default() }) as _)
         })
     }
 
@@ -152,13 +153,15 @@ impl fmt::Debug for NatsBroker {
 struct Subscription {
     listening: Listening,
     subscriber: Subscriber,
+    backlog: Backlog,
 }
 
 impl Stream for Subscription {
     type Item = Message;
 
     fn poll_next(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Message>> {
-        self.subscriber.poll_next_unpin(task).map(|message| message.map(read))
+        let Self { subscriber, backlog, .. } = &mut *self;
+        backlog.poll_next(subscriber, task).map(|message| message.map(read))
     }
 }
 
