@@ -166,15 +166,8 @@ fn container_length(bytes: &[u8]) -> Option<(usize, u32)> {
     for (index, chunk) in bytes.chunks(64).enumerate() {
         let block = Block::of(chunk);
 
-        let mut escaped = u64::from(starts_escaped);
-        let mut backslashes = block.backslashes & !escaped;
-        starts_escaped = false;
-        while backslashes != 0 {
-            let backslash = backslashes & backslashes.wrapping_neg();
-            escaped |= backslash << 1;
-            starts_escaped = backslash << 1 == 0;
-            backslashes &= !(backslash | backslash << 1);
-        }
+        let escaped;
+        (escaped, starts_escaped) = after_odd_runs(block.backslashes, starts_escaped);
 
         // A byte is in a string if an odd number of quotes comes before it.
         let mut in_string = block.quotes & !escaped ^ u64::from(starts_in_string);
@@ -195,6 +188,18 @@ fn container_length(bytes: &[u8]) -> Option<(usize, u32)> {
         }
     }
     None
+}
+
+/// The bytes that follow an odd number of `backslashes`, and whether the next block's first byte does.
+#[inline]
+fn after_odd_runs(backslashes: u64, starts_escaped: bool) -> (u64, bool) {
+    const EVEN: u64 = 0x5555_5555_5555_5555;
+    let runs = backslashes & !u64::from(starts_escaped);
+    let starts = runs & !(runs << 1);
+    // Adding its first bit to a run carries to the byte after it. The run is odd if those two differ in parity.
+    let after_even_starts = runs.wrapping_add(starts & EVEN);
+    let (after_odd_starts, carries_on) = runs.overflowing_add(starts & !EVEN);
+    ((after_even_starts & !EVEN | after_odd_starts & EVEN) & !runs | u64::from(starts_escaped), carries_on)
 }
 
 /// One bit for each of up to 64 bytes.
@@ -232,6 +237,15 @@ impl Block {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_run_of_backslashes_escapes_a_quote_only_if_it_is_odd() {
+        for (before, run) in (0..70).flat_map(|before| (0..140).map(move |run| (before, run))) {
+            let rest = if run % 2 == 1 { r#""]"]"# } else { r#""]"# };
+            let text = format!(r#"["{}{}{rest}"#, "x".repeat(before), "\\".repeat(run));
+            assert_eq!(container_length(text.as_bytes()), Some((text.len(), 1)), "{text}");
+        }
+    }
 
     #[test]
     fn a_string_ends_at_its_quote_wherever_that_falls() {
