@@ -49,7 +49,7 @@ async fn main() -> Result<()> {
     println!("{:<26}{:>10}{:>10}{:>8}  (median of {rounds} rounds)", "messages a second", "bare", "wrpc", "ratio");
     let router = Router::builder().unit(Bench).build()?;
     Binding::new(&router, "bench").start(NatsBroker::connect(&nats).await?).await?;
-    serve_bare(async_nats::connect(&nats).await?).await?;
+    serve_bare(&nats).await?;
     let client = async_nats::connect(&nats).await?;
     for (name, session) in [("binding, stateless", false), ("binding, session", true)] {
         let run = async |service| call(&client, service, session, messages).await;
@@ -132,9 +132,13 @@ fn header<'a>(message: &'a async_nats::Message, name: &str) -> Option<&'a str> {
     Some(message.headers.as_ref()?.get(name)?.as_str())
 }
 
-/// The same echo with the same headers, and no limits, sessions or checks.
-async fn serve_bare(client: async_nats::Client) -> Result<()> {
-    let mut requests = client.queue_subscribe("wrpc.direct.wrpc~2Ebare", "bare".into()).await?;
+/// The same echo with the same headers, and no limits, sessions or checks. Like a binding, it listens on a connection
+/// with a thread of its own.
+async fn serve_bare(url: &str) -> Result<()> {
+    let apart = tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build()?;
+    let listening = Box::leak(Box::new(apart)).spawn(async_nats::connect(url.to_owned())).await??;
+    let mut requests = listening.queue_subscribe("wrpc.direct.wrpc~2Ebare", "bare".into()).await?;
+    let client = async_nats::connect(url).await?;
     tokio::spawn(async move {
         while let Some(request) = requests.next().await {
             let (id, number) = (header(&request, "wrpc-correlation").unwrap_or_default(), header(&request, "wrpc-seq"));
