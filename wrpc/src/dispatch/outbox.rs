@@ -19,7 +19,8 @@ const OVERHEAD: usize = 48;
 #[derive(Default)]
 pub(super) struct Outbox {
     state: Mutex<Queued>,
-    /// What the reader asks after each packet, without the lock: `Queued::bytes`, and whether to close at once.
+    /// Of the queued packets, and of those that the writer has taken and not yet written. Like `is_closed`, it changes
+    /// only under the lock, and the reader looks at it after each packet without one.
     bytes: AtomicUsize,
     is_closed: AtomicBool,
     room: Notify,
@@ -30,9 +31,7 @@ pub(super) struct Outbox {
 #[derive(Default)]
 pub(super) struct Queued {
     packets: VecDeque<Packet>,
-    /// Of the packets here, and of those that the writer has taken and not yet written.
-    bytes: usize,
-    /// The share of `bytes` that is events, which no backpressure holds back.
+    /// The share of `Outbox::bytes` that is events, which no backpressure holds back.
     event_bytes: usize,
     writer: Option<Waker>,
     closing: Option<Closing>,
@@ -80,7 +79,7 @@ impl Outbox {
         if self.is_closed.load(Relaxed) {
             return false;
         }
-        if packet.is_lossy() && state.bytes > COMFORTABLE {
+        if packet.is_lossy() && self.bytes() > COMFORTABLE {
             metrics::counter!("wrpc_lossy_events_dropped_total").increment(1);
             return false;
         }
@@ -95,10 +94,14 @@ impl Outbox {
     }
 
     #[inline]
+    fn bytes(&self) -> usize {
+        self.bytes.load(Relaxed)
+    }
+
+    #[inline]
     fn push_to(&self, mut state: MutexGuard<'_, Queued>, packet: Packet) -> usize {
-        state.bytes += packet.as_bytes().len() + OVERHEAD;
+        let bytes = self.bytes() + packet.as_bytes().len() + OVERHEAD;
         state.packets.push_back(packet);
-        let bytes = state.bytes;
         self.bytes.store(bytes, Relaxed);
         Self::wake_writer(state);
         bytes
@@ -130,12 +133,15 @@ impl Outbox {
     /// What waits, taken or not, besides events.
     pub(super) fn answer_bytes(&self) -> usize {
         let state = self.state.lock();
-        state.bytes - state.event_bytes
+        self.bytes() - state.event_bytes
     }
 
     /// Waits until a subscription may go on.
     pub(super) async fn room(&self) {
-        let has_room = || self.state.lock().bytes <= COMFORTABLE;
+        let has_room = || {
+            let _state = self.state.lock();
+            self.bytes() <= COMFORTABLE
+        };
         if has_room() {
             return;
         }
@@ -153,22 +159,21 @@ impl Outbox {
     pub(super) fn resume(&self) -> usize {
         let mut state = self.state.lock();
         state.writer = None;
-        state.bytes
+        self.bytes()
     }
 
     /// Hands back what was taken, now written. With `refill` it takes what is queued, and tells whether that is anything.
     pub(super) fn written(&self, taken: &mut Taken, refill: bool) -> bool {
         let mut state = self.state.lock();
-        let was_full = state.bytes > COMFORTABLE;
-        state.bytes -= std::mem::take(&mut taken.bytes);
-        self.bytes.store(state.bytes, Relaxed);
+        let was_full = self.bytes() > COMFORTABLE;
+        self.bytes.store(self.bytes() - std::mem::take(&mut taken.bytes), Relaxed);
         state.event_bytes -= std::mem::take(&mut taken.event_bytes);
-        if was_full && state.bytes <= COMFORTABLE {
+        if was_full && self.bytes() <= COMFORTABLE {
             self.room.notify_waiters();
         }
         let refilled = refill && !state.packets.is_empty();
         if refilled {
-            (taken.bytes, taken.event_bytes) = (state.bytes, state.event_bytes);
+            (taken.bytes, taken.event_bytes) = (self.bytes(), state.event_bytes);
             std::mem::swap(&mut state.packets, &mut taken.packets);
         }
         refilled
@@ -177,7 +182,7 @@ impl Outbox {
     /// Whether it is time to stop reading and write.
     #[inline]
     pub(super) fn has_grown_or_closed(&self, most_bytes: usize) -> bool {
-        self.bytes.load(Relaxed) > most_bytes || self.is_closed.load(Relaxed)
+        self.bytes() > most_bytes || self.is_closed.load(Relaxed)
     }
 
     /// Has `writer` woken by the next packet or close. Returns whether packets wait already, and the close if one does.
