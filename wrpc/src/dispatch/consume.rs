@@ -238,7 +238,7 @@ fn arguments(body: &[u8], bytes: usize, bounds: &Bounds) -> Result<Args> {
 /// Waits until a message has both a handler's place and its limits' leave.
 pub(super) async fn pace(cx: &Context, values: &ArgValues) -> Result<()> {
     let turn = cx.caller().extensions().get::<Arc<Turn>>().ok_or("a consumer without a queue").or_internal()?;
-    let admitted = turn.wait(cx, values).await;
+    let admitted = turn.wait(cx, values).await.transpose();
     let mut state = turn.state.lock();
     state.place = admitted?;
     state.is_postponed = state.place.is_none();
@@ -250,37 +250,37 @@ pub(super) async fn pace(cx: &Context, values: &ArgValues) -> Result<()> {
 }
 
 impl Turn {
-    async fn wait(&self, cx: &Context, values: &ArgValues) -> Result<Option<OwnedSemaphorePermit>> {
+    /// Gives nothing if the message is to go back to its queue.
+    async fn wait(&self, cx: &Context, values: &ArgValues) -> Option<Result<OwnedSemaphorePermit>> {
         // Where it stands first: in the line for a key of its own, and in one for the whole queue.
         let (mut keyed, mut shared): (Front, Front) = (None, None);
         loop {
             // The place comes first, so that handlers start at the pace at which they are charged.
             let place = match Arc::clone(&self.intake.handlers).try_acquire_owned() {
                 Ok(place) => place,
-                Err(_) => match self.intake.until_stop(Arc::clone(&self.intake.handlers).acquire_owned()).await {
-                    Some(place) => place.or_internal()?,
-                    None => return Ok(None),
+                Err(_) => match self.intake.until_stop(Arc::clone(&self.intake.handlers).acquire_owned()).await? {
+                    Ok(place) => place,
+                    closed => return Some(closed.or_internal()),
                 },
             };
             // Before the charge, which a message that goes back to its queue would have to pay again.
             if self.intake.stop.is_cancelled() {
-                return Ok(None);
+                return None;
             }
             let asked = cx.clock().glance();
             let charged = match cx.plan().charge(Stage::Args, cx, values).try_now() {
-                Ok(charged) => Some(charged),
-                Err(charging) => self.intake.until_stop(charging).await,
+                Ok(charged) => charged,
+                Err(charging) => self.intake.until_stop(charging).await?,
             };
-            let Some(charged) = charged else { return Ok(None) };
-            let Err(refusal) = charged else { return Ok(Some(place)) };
+            let Err(refusal) = charged else { return Some(Ok(place)) };
             drop(place);
 
             let throttle = cx.get::<Option<Throttle>>().flatten();
             cx.insert(None::<Throttle>);
             if throttle.is_none() && refusal.reason() != Some("limit_store_unavailable") {
-                return Err(refusal);
+                return Some(Err(refusal));
             } else if !self.may_wait {
-                return Ok(None);
+                return None;
             }
             let due = asked.saturating_add(throttle.map_or(PAUSE, |throttle| throttle.wait));
             if let Some(Throttle { bucket, is_keyed, .. }) = throttle {
@@ -292,15 +292,10 @@ impl Turn {
                 let line = if is_keyed { &mut keyed } else { &mut shared };
                 line.take_if(|(held, _)| *held != bucket);
                 if line.is_none() {
-                    let Some(front) = self.intake.until_stop(self.intake.stand_in_line(bucket)).await else {
-                        return Ok(None);
-                    };
-                    *line = Some((bucket, front));
+                    *line = Some((bucket, self.intake.until_stop(self.intake.stand_in_line(bucket)).await?));
                 }
             }
-            if self.intake.until_stop(cx.clock().sleep_until(due)).await.is_none() {
-                return Ok(None);
-            }
+            self.intake.until_stop(cx.clock().sleep_until(due)).await?;
         }
     }
 
