@@ -1,0 +1,3 @@
+//! A small team workspace.
+
+fn main() {}
