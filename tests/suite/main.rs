@@ -10,6 +10,7 @@ mod codec;
 mod errors;
 mod faults;
 mod files;
+mod front_end;
 mod http;
 mod limits;
 mod outages;

@@ -8,11 +8,15 @@
 //!
 //! A page then has `import { connect } from "/wrpc.js"`.
 
+mod app;
+
 use std::sync::LazyLock;
 
 use axum::{response::IntoResponse, routing::get};
 use http::{HeaderMap, StatusCode, header};
 use sha2::{Digest, Sha256};
+
+pub use self::app::app;
 
 /// The module's TypeScript declarations, to save as `wrpc.d.ts` beside it.
 pub const TYPES: &str = include_str!("../browser/wrpc.d.ts");

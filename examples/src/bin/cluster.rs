@@ -10,9 +10,7 @@
 //!
 //! `REDIS_URL` names another Redis.
 
-use wrpc::{
-    Context, Identity, Result, Router, Server, cluster::RedisBackplane, limit::RedisStore, session::RedisSessions, unit,
-};
+use wrpc::{Context, Identity, Result, Router, Server, unit};
 
 struct Chat;
 
@@ -45,12 +43,7 @@ impl Chat {
 #[tokio::main]
 async fn main() -> Result<(), Box<dyn std::error::Error>> {
     let url = std::env::var("REDIS_URL").unwrap_or_else(|_| "redis://127.0.0.1:6379".into());
-    let router = Router::builder()
-        .unit(Chat)
-        .limit_store(RedisStore::builder(&url).namespace("chat").connect().await?)
-        .session_store(RedisSessions::connect(&url, "chat").await?)
-        .backplane(RedisBackplane::connect(&url, "chat").await?)
-        .build()?;
+    let router = Router::builder().unit(Chat).redis(&url, "chat").await?.build()?;
     Server::new(router).serve(wrpc_examples::listen().await?).await?;
     Ok(())
 }

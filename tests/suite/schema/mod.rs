@@ -2,6 +2,7 @@
 //!
 //! The generated files in `tests/schema` are checked in. `EXPECTORATE=overwrite` renews them.
 
+mod docs;
 mod errors;
 mod kinds;
 mod live;

@@ -1,6 +1,8 @@
 //! Puts a router together, and finds what clashes.
 
 mod limits;
+#[cfg(feature = "redis")]
+mod redis;
 
 use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 

@@ -33,6 +33,8 @@ use parking_lot::Mutex;
 pub(crate) use routes::Routes;
 use shutdown::Shutdown;
 pub use system::Introspection;
+#[cfg(feature = "http")]
+pub(crate) use transfer::select;
 
 use crate::{
     Bounds, Caller, Clock, Connection, ConnectionId, Context, Eager, Error, Result, Rooms,

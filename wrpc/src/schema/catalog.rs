@@ -10,7 +10,10 @@ use super::{
     json,
     names::{COMPONENTS, Definitions, Names},
 };
-use crate::descriptor::{Descriptor, UnitDescriptor};
+use crate::{
+    descriptor::{Descriptor, UnitDescriptor},
+    limit::Policy,
+};
 
 /// Members and events are sorted by name.
 pub(super) struct Catalog {
@@ -23,6 +26,14 @@ pub(super) struct Entry {
     pub(super) unit: &'static UnitDescriptor,
     pub(super) descriptor: &'static Descriptor,
     pub(super) types: Member,
+}
+
+impl Entry {
+    /// The limits of the member and its unit that can refuse a call.
+    pub(super) fn limits(&self) -> impl Iterator<Item = &'static Policy> + use<> {
+        let inherited = if self.descriptor.limits_off() { &[] } else { self.unit.limits() };
+        inherited.iter().chain(self.descriptor.limits()).filter(|it| !it.is_shadow())
+    }
 }
 
 impl Catalog {

@@ -24,6 +24,8 @@ pub(crate) mod arguments;
 mod blob;
 mod catalog;
 pub(crate) mod declared;
+#[cfg(feature = "http")]
+mod docs;
 pub(crate) mod encoding;
 pub(crate) mod errors;
 mod json;

@@ -47,7 +47,7 @@ fn describe(download: &Download, headers: &mut HeaderMap) {
 }
 
 /// Narrows a file to what the request asks for, and returns the status.
-fn select(
+pub(crate) fn select(
     file: &mut Download,
     (size, modified): (u64, SystemTime),
     request: &HeaderMap,

@@ -4,4 +4,5 @@ mod download;
 mod form;
 mod upload;
 
+pub(crate) use self::download::select;
 pub(super) use self::{download::answer, upload::arguments};

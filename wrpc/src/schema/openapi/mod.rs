@@ -55,8 +55,7 @@ pub(super) fn document(api: &Api, catalog: &Catalog) -> Value {
 fn operation(api: &Api, catalog: &Catalog, member: &Entry, route: Route, template: &str) -> Value {
     let descriptor = member.descriptor;
     let request = request::Request::new(catalog, member, route, template);
-    let inherited = if descriptor.limits_off() { &[] } else { member.unit.limits() };
-    let limits: Vec<_> = inherited.iter().chain(descriptor.limits()).filter(|it| !it.is_shadow()).collect();
+    let limits: Vec<_> = member.limits().collect();
     let roles: Vec<_> = descriptor.role().into_iter().collect();
     let anonymous = (descriptor.access() == Access::Public).then(|| json!({}));
     let signed_in = security_schemes(api).map(|(name, _)| json!({ name: roles }));
