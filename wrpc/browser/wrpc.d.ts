@@ -1,4 +1,4 @@
-// The types of wrpc's browser client. All times are in milliseconds.
+// The types of wrpc's client, for browsers and Node. All times are in milliseconds.
 // An integer that a `number` cannot hold exactly arrives as a `bigint`, and any integer can be sent as one.
 // A `wrpc::Blob` is a `Uint8Array`, both ways.
 
@@ -25,9 +25,17 @@ type CallName<Calls> = string extends keyof Calls ? string & keyof Calls : Exclu
 
 export type Transport = "http" | "ws" | "sse" | "webtransport" | "webrtc";
 
+/** A transport as a value, which "wrpc/core" exports. */
+export interface Dialer {
+  readonly name: Transport;
+}
+
 export interface Options<Api extends Shape = AnyApi> {
-  /** Tried in order at each connection (`["ws", "sse"]`). After a persistent one, `"http"` is passed over. */
-  transports?: readonly Transport[];
+  /**
+   * Tried in order at each connection (`["ws", "sse"]`). After a persistent one, `"http"` is passed over. The first
+   * time that one fails where a later one works, the console says why.
+   */
+  transports?: readonly (Transport | Dialer)[];
   /** A session's token, or one that the server's authenticator knows. */
   token?: string;
   /** Sent with each request, or declared in a handshake. A bearer token in `authorization` is taken as `token`. */
@@ -35,7 +43,7 @@ export interface Options<Api extends Shape = AnyApi> {
   /** The connection's `meta`. */
   meta?: Record<string, unknown>;
   /** Whether requests carry the cookie (`"include"`). A server with `allow_any_origin` needs `"omit"`. */
-  credentials?: RequestCredentials;
+  credentials?: "include" | "same-origin" | "omit";
   /**
    * Runs on each new connection, before subscriptions resume and waiting calls go out: the place to sign in and to
    * join rooms. Only the client that it is given can call meanwhile. If it throws, the connection is given up.
@@ -66,7 +74,7 @@ export interface Options<Api extends Shape = AnyApi> {
   /** For WebRTC: a host elsewhere, instead of the one that the server announces. */
   peer?: { room: string; id: string };
   /** For WebRTC: ICE servers besides those that the host names. */
-  iceServers?: RTCIceServer[];
+  iceServers?: { urls: string | string[]; username?: string; credential?: string }[];
 }
 
 export interface RequestOptions {
@@ -153,6 +161,27 @@ export type ErrorOf<Api extends Shape, Method extends Name<Methods<Api>>> = Type
   Part<Methods<Api>[Method], "error">
 >;
 
+/**
+ * Any error that a procedure or a subscription fails with. Comparing its `reason` narrows `details`. To compare it with
+ * a reason that neither the member nor wrpc declares, take the error as a `WrpcError`.
+ */
+export type CallError<Api extends Shape, Method extends string> =
+  | TypedError<Part<Part<Methods<Api>, Method>, "error">>
+  | (Omit<WrpcError, "reason"> & { readonly reason: CommonReason | UnlistedReason | undefined });
+
+/** The reasons of wrpc's own errors that a program is likely to act on. */
+type CommonReason =
+  | ("no_session" | "session_expired" | "missing_role")
+  | ("rate_limited" | "banned" | "cost_too_high" | "too_many_calls" | "too_many_subscriptions" | "overloaded")
+  | ("invalid_arguments" | "too_large" | "unknown_method" | "needs_connection" | "internal")
+  | ("timeout" | "disconnected" | "unreachable" | "closed" | "draining")
+  | ("interrupted" | "overflow" | "cannot_resume");
+
+/** Stands for any other reason. `string` would match the declared ones too, and so keep them from narrowing. */
+declare enum UnlistedReason {
+  Any = "",
+}
+
 /** The values of a subscription. Leaving a `for await` loop unsubscribes, and the error that ends it is thrown. */
 export interface Subscription<Data> extends AsyncIterableIterator<Data> {
   /** The id of the last tracked value that was read, or before the first, where the server said that they begin. */
@@ -170,7 +199,10 @@ export class Client<Api extends Shape = AnyApi> {
   constructor(url: string | URL, options?: Options<Api>);
 
   readonly state: State;
-  /** What the next connection or request presents. Setting it ends no session. */
+  /**
+   * What the next connection or request presents. Setting it ends no session. Outside a browser, signing in or out over
+   * `"http"` sets it.
+   */
   token: string | undefined;
 
   /**
@@ -245,4 +277,6 @@ export class Client<Api extends Shape = AnyApi> {
 /** Connects to a server's base URL, such as `/api`, or fails with the error of the first round of transports. */
 export function connect<Api extends Shape = AnyApi>(url: string | URL, options?: Options<Api>): Promise<Client<Api>>;
 
+// For the declarations of the other entry points.
+export type { CallName, EventName, Input, Name, Part, Shape };
 export {};

@@ -2,24 +2,17 @@
 
 import { Connection } from "./connection.js";
 import { WrpcError, failure, refusalWait, timedOut } from "./error.js";
-import { dialHttp } from "./http.js";
 import { Listeners } from "./inbox.js";
 import { settingsOf } from "./settings.js";
-import { dialSse } from "./sse.js";
 import { Subscription } from "./subscription.js";
 import { Incoming, attemptOf, transfer, uploadIn } from "./transfer.js";
 import { after, onAbort, sleep } from "./wait.js";
-import { dialWebRtc } from "./webrtc.js";
-import { dialWebTransport } from "./webtransport.js";
-import { dialWebSocket } from "./ws.js";
 
 /**
  * @import { CallOptions, Client as DeclaredClient, Options, State, SubscribeOptions } from "../wrpc.js"
  * @import { Outgoing } from "./outbox.js"
  * @import { Attempt } from "./transfer.js"
  */
-
-const DIALERS = { http: dialHttp, ws: dialWebSocket, sse: dialSse, webtransport: dialWebTransport, webrtc: dialWebRtc };
 
 /** @param {string | URL} url @param {Options} [options] */
 export async function connect(url, options) {
@@ -47,9 +40,8 @@ export class Client {
       this.#connection = url;
       return;
     }
-    const settings = settingsOf(url, options, Object.keys(DIALERS));
+    const settings = settingsOf(url, options);
     this.#connection = new Connection(settings, {
-      dialers: DIALERS,
       connect: (changes) => connect(settings.url, { ...settings, ...changes }),
       greet: async ({ lacksToken }) => {
         const client = new Client(this.#connection);

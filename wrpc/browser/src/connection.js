@@ -9,13 +9,12 @@ import { after, backoff, onAbort, sleep, unlessAborted } from "./wait.js";
 /**
  * @import { State, Transport } from "../wrpc.js"
  * @import { Settings } from "./settings.js"
- * @import { Dial, Line, Wire } from "./wire.js"
+ * @import { Line, Wire } from "./wire.js"
  */
 
 /**
  * What a connection needs of the code above it.
  * @typedef {object} Owner
- * @property {Record<Transport, Dial>} dialers
  * @property {Line["connect"]} connect
  * @property {(wire: Wire) => Promise<unknown>} greet Signs in on a new connection.
  */
@@ -45,6 +44,7 @@ export class Connection {
   /** @type {Promise<void> | undefined} */
   #closing;
   #heard = false;
+  #hasWarned = false;
   #owner;
 
   /** @param {Settings} settings @param {Owner} owner */
@@ -113,15 +113,17 @@ export class Connection {
   async #dialAny() {
     const { transports, connectTimeout } = this.settings;
     const errors = [];
-    for (const transport of transports) {
+    let fallback;
+    for (const { name: transport, dial, advice } of transports) {
       if (this.stopped.aborted) break;
       // It could not carry the subscriptions.
       if (transport === "http" && this.isPersistent) continue;
       const line = (this.#line = this.#newLine());
       const stopTimer = after(connectTimeout, () => line.lose(`no answer in ${connectTimeout} ms`));
       try {
-        const wire = await unlessAborted(line.signal, this.#owner.dialers[transport](line));
+        const wire = await unlessAborted(line.signal, dial(line));
         line.signal.throwIfAborted();
+        if (fallback) this.#warn(`wrpc is using "${transport}", because ${fallback}`);
         return { line, wire, transport };
       } catch (cause) {
         const error = unreachable(cause);
@@ -129,6 +131,8 @@ export class Connection {
         // Every transport meets the same limit.
         if (error.rateLimited) return { error, isFinal: false };
         errors.push(error);
+        // Passing over a transport that the platform lacks is what the list is for.
+        if (error.reason !== "misconfigured") fallback ??= `"${transport}" failed. ${error.message}. ${advice ?? ""}`;
       } finally {
         stopTimer();
       }
@@ -137,6 +141,12 @@ export class Connection {
     const error = told ?? errors.find((error) => !isFinal(error)) ?? errors[0] ?? disconnected();
     // A 403 on one transport may be a proxy's, so it is final only if no other might yet work.
     return { error, isFinal: errors.every(isFinal) };
+  }
+
+  /** Warns once in a client's life. @param {string} message */
+  #warn(message) {
+    if (!this.#hasWarned) console.warn(message.trimEnd());
+    this.#hasWarned = true;
   }
 
   /** @returns {Line} */

@@ -76,3 +76,6 @@ export function refusalWait(error) {
   // The floor keeps a server that says to retry at once from being asked without end.
   return isPassing && error.rateLimited ? Math.max(error.rateLimited.retryAfterMs, 10) : Infinity;
 }
+
+/** Node has no `reportError`, and an uncaught error would end its process. @param {unknown} error */
+export const reportUncaught = (error) => (globalThis.reportError ?? console.error)(error);

@@ -22,7 +22,19 @@ const ATTACHMENTS_TYPE = "application/octet-stream";
  * @param {Settings} settings @param {RequestInit & { path?: string, headers?: Record<string, string> }} init
  */
 export async function request(settings, init) {
-  return fetch(...prepareRequest(settings, init));
+  return keepSession(await fetch(...prepareRequest(settings, init)), settings);
+}
+
+/**
+ * Outside a browser nothing keeps cookies, so a session that an answer starts or ends changes the client's token. A
+ * browser shows no `Set-Cookie` to a script.
+ * @param {Response} response @param {Settings} settings
+ */
+export function keepSession(response, settings) {
+  const start = `${response.headers.get("wrpc-cookie") ?? "token"}=`;
+  const cookie = response.headers.getSetCookie?.().findLast((line) => line.startsWith(start));
+  if (cookie) settings.token = cookie.slice(start.length).split(";")[0] || undefined;
+  return response;
 }
 
 /**
@@ -121,8 +133,10 @@ export async function answersIn(response, settings, count) {
   throw errorOfBody(body);
 }
 
+export const http = /** @type {const} */ ({ name: "http", dial: dialHttp });
+
 /** @type {Dial} */
-export async function dialHttp(line) {
+async function dialHttp(line) {
   const pong = await request(line.settings, { body: '{"type":"ping"}', signal: line.signal });
   await answersIn(pong, line.settings, 1);
   const capabilities = { f: pong.headers.get("wrpc-version") === "2" };

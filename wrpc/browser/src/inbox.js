@@ -1,7 +1,7 @@
 // Hands the server's packets to whatever waits for them.
 
 import { decodePackets } from "./attachments.js";
-import { WrpcError, failure } from "./error.js";
+import { WrpcError, failure, reportUncaught } from "./error.js";
 import { errorIn, writeJson } from "./json.js";
 import { Incoming } from "./transfer.js";
 
@@ -43,7 +43,7 @@ export class Listeners {
       try {
         if (this.#entries.has(entry)) entry.listener(value);
       } catch (error) {
-        reportError(error);
+        reportUncaught(error);
       }
     }
   }
@@ -87,7 +87,7 @@ export class Inbox {
       else if (type === "position") this.feeds.get(id)?.position(packet.eventId);
       else if (type === "end") this.feeds.get(id)?.end(error);
       else if (type === "event" && id !== undefined) void this.#answer(packet, error, signal);
-      else if (type === "event" && error && this.listeners.has(packet.name)) reportError(error);
+      else if (type === "event" && error && this.listeners.has(packet.name)) reportUncaught(error);
       else if (type === "event") this.listeners.get(packet.name)?.tell(packet.data);
       else if (type === "ping") this.#outbox.pushChore('{"type":"pong"}');
       else if (type === "pong") this.gotPong = true;
@@ -116,7 +116,7 @@ export class Inbox {
       if (unreadable) throw unreadable;
       ({ text, blobs } = this.#outbox.prepare({ type: "callback", id, result: await respond(data) }));
     } catch (error) {
-      if (!(error instanceof WrpcError)) reportError(error);
+      if (!(error instanceof WrpcError)) reportUncaught(error);
       const { code, message, details } =
         error instanceof WrpcError ? error : new WrpcError(500, "The responder failed");
       text = writeJson({ type: "callback", id, error: { code, message, details } });

@@ -2,7 +2,13 @@
 
 import { misconfigured } from "./error.js";
 
-/** @import { Options, Transport } from "../wrpc.js" */
+/**
+ * @import { Options } from "../wrpc.js"
+ * @import { Dialer } from "./wire.js"
+ */
+
+/** Only the main entry point fills this, so that the others import no transport. @type {Map<unknown, Dialer>} */
+export const NAMED_TRANSPORTS = new Map();
 
 const NUMBERS = {
   timeout: 7000,
@@ -19,18 +25,15 @@ const NUMBERS = {
 
 const DEFAULTS = {
   ...NUMBERS,
-  transports: /** @type {readonly Transport[]} */ (["ws", "sse"]),
+  transports: ["ws", "sse"],
   credentials: /** @type {RequestCredentials} */ ("include"),
   reconnect: true,
 };
 
-/** @typedef {Options & typeof DEFAULTS & { url: URL }} Settings */
+/** @typedef {Omit<Options & typeof DEFAULTS, "transports"> & { url: URL, transports: Dialer[] }} Settings */
 
-/**
- * @param {string | URL} base
- * @param {Options} options @param {string[]} known The transports' names. @returns {Settings}
- */
-export function settingsOf(base, options, known) {
+/** @param {string | URL} base @param {Options} options @returns {Settings} */
+export function settingsOf(base, options) {
   /** @type {any} */
   const settings = {
     ...DEFAULTS,
@@ -42,9 +45,11 @@ export function settingsOf(base, options, known) {
       throw misconfigured(`\`${name}\` must be a number of at least ${least}`);
     }
   }
-  const { transports } = settings;
-  if (!Array.isArray(transports) || transports.length === 0 || !transports.every((name) => known.includes(name))) {
-    throw misconfigured(`\`transports\` must list some of ${known.join(", ")}`);
+  const listed = Array.isArray(settings.transports) ? settings.transports : [];
+  const transports = listed.map((/** @type {unknown} */ transport) => NAMED_TRANSPORTS.get(transport) ?? transport);
+  if (transports.length === 0 || !transports.every((/** @type {Dialer | undefined} */ dialer) => dialer?.dial)) {
+    const known = [...NAMED_TRANSPORTS.keys()].join(", ") || 'the transports that "wrpc/core" exports';
+    throw misconfigured(`\`transports\` must list some of ${known}`);
   }
   const [text, page] = [String(base).replace(/^\s*ws(s?):/i, "http$1:"), globalThis.location?.href];
   const url = URL.canParse(text, page) ? new URL(text, page) : undefined;
@@ -58,5 +63,5 @@ export function settingsOf(base, options, known) {
     settings.headers = { ...settings.headers };
     delete settings.headers[name];
   }
-  return { ...settings, url };
+  return { ...settings, url, transports };
 }

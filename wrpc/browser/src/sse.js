@@ -42,8 +42,10 @@ async function* eventsOf(body, { settings, progress }) {
   }
 }
 
+export const sse = /** @type {const} */ ({ name: "sse", dial: dialSse });
+
 /** @type {Dial} */
-export async function dialSse(line) {
+async function dialSse(line) {
   // A channel belongs to the token that opened it, whatever the client presents on it later.
   const [settings, signal] = [{ ...line.settings }, line.signal];
 

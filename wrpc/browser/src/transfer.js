@@ -2,7 +2,7 @@
 
 import { asText, decodePackets, encodePacket } from "./attachments.js";
 import { WrpcError, disconnected, timedOut, unreachable } from "./error.js";
-import { answersIn, prepareRequest } from "./http.js";
+import { answersIn, keepSession, prepareRequest } from "./http.js";
 import { errorIn } from "./json.js";
 import { after, onAbort, unlessAborted } from "./wait.js";
 import { chunksOf } from "./wire.js";
@@ -192,6 +192,7 @@ async function overHttp(connection, { method, args, key, options, signal, report
     file && options.onProgress && globalThis.XMLHttpRequest && !(init.credentials === "omit" && url.origin === origin);
   try {
     const response = await (isWatched ? fetchWatched(url, init, file, report("upload", file.size)) : fetch(url, init));
+    keepSession(response, settings);
     const disposition = response.headers.get("content-disposition");
     if (response.ok && response.body && disposition !== null) {
       const length = response.headers.has("content-encoding") ? null : response.headers.get("content-length");

@@ -1,5 +1,7 @@
 // Waiting that a signal can cut short.
 
+import { reportUncaught } from "./error.js";
+
 /** A browser runs a timer at once if its delay is longer. */
 const LONGEST_DELAY = 2 ** 31 - 1;
 
@@ -10,13 +12,39 @@ export function after(delay, action) {
 }
 
 /**
+ * What waits for each signal. They share one listener, since Node warns of a leak at the eleventh.
+ * @type {WeakMap<AbortSignal, Set<() => void>>}
+ */
+const abortActions = new WeakMap();
+
+/**
  * Acts at once if it is too late. Returns what stops listening.
  * @param {AbortSignal | undefined} signal @param {() => void} action
  */
 export function onAbort(signal, action) {
   if (signal?.aborted) action();
-  else signal?.addEventListener("abort", action, { once: true });
-  return () => signal?.removeEventListener("abort", action);
+  if (!signal || signal.aborted) return () => {};
+  const actions = abortActions.get(signal) ?? new Set();
+  abortActions.set(signal, actions.add(action));
+  // Adding the same listener again does nothing.
+  signal.addEventListener("abort", runAbortActions);
+  return () => {
+    actions.delete(action);
+    // A listener keeps a signal of `AbortSignal.any` alive for as long as its sources.
+    if (actions.size === 0) signal.removeEventListener("abort", runAbortActions);
+  };
+}
+
+/** @this {AbortSignal} */
+function runAbortActions() {
+  for (const action of abortActions.get(this) ?? []) {
+    try {
+      action();
+    } catch (error) {
+      reportUncaught(error);
+    }
+  }
+  abortActions.delete(this);
 }
 
 /** @template T @param {AbortSignal} signal @param {Promise<T>} work @returns {Promise<T>} */

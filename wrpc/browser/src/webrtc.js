@@ -2,8 +2,10 @@
 
 import { decodeError, misconfigured, unreachable } from "./error.js";
 import { MessageBuffer } from "./size.js";
+import { sse } from "./sse.js";
 import { onAbort, unlessAborted } from "./wait.js";
 import { BUFFERED_BYTES, CAPABILITIES, encoder } from "./wire.js";
+import { ws } from "./ws.js";
 
 /**
  * @import { Client } from "../wrpc.js"
@@ -86,10 +88,12 @@ function reassembler({ settings, receive, progress, lose }) {
   };
 }
 
+export const webrtc = /** @type {const} */ ({ name: "webrtc", dial: dialWebRtc });
+
 /** @type {Dial} */
-export async function dialWebRtc(line) {
+async function dialWebRtc(line) {
   if (!globalThis.RTCPeerConnection) throw misconfigured("there is no WebRTC here");
-  const signaling = await line.connect({ transports: ["ws", "sse"], reconnect: false, onConnect: undefined });
+  const signaling = await line.connect({ transports: [ws, sse], reconnect: false, onConnect: undefined });
   const negotiation = unlessAborted(line.signal, negotiate(signaling, line));
   const { channel, capabilities } = await negotiation.finally(() => void signaling.close());
   channel.bufferedAmountLowThreshold = BUFFERED_BYTES / 2;

@@ -61,8 +61,10 @@ async function readDatagrams(datagrams, { settings, receive }) {
   }
 }
 
+export const webtransport = /** @type {const} */ ({ name: "webtransport", dial: dialWebTransport });
+
 /** @type {Dial} */
-export async function dialWebTransport(line) {
+async function dialWebTransport(line) {
   if (!globalThis.WebTransport) throw misconfigured("WebTransport needs a browser that has it, on HTTPS or localhost");
   const { url, options } = await discover(line);
   const { token, headers, meta } = line.settings;

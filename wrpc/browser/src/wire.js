@@ -3,7 +3,7 @@
 import { onAbort } from "./wait.js";
 
 /**
- * @import { Options } from "../wrpc.js"
+ * @import { Options, Transport } from "../wrpc.js"
  * @import { WrpcError } from "./error.js"
  * @import { Outgoing } from "./outbox.js"
  * @import { Settings } from "./settings.js"
@@ -45,6 +45,14 @@ import { onAbort } from "./wait.js";
 export const CAPABILITIES = { f: 1, credit: 1 };
 
 /** @typedef {(line: Line) => Promise<Wire>} Dial */
+
+/**
+ * A transport.
+ * @typedef {object} Dialer
+ * @property {Transport} name
+ * @property {Dial} dial
+ * @property {string} [advice] What to check if it fails where a later transport works.
+ */
 
 /** How much a transport lets wait in the browser's buffers. */
 export const BUFFERED_BYTES = 256 << 10;

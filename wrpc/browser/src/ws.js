@@ -1,13 +1,14 @@
 // WebSocket.
 
 import { toBase64 } from "./attachments.js";
-import { failure, unreachable } from "./error.js";
+import { failure, misconfigured, unreachable } from "./error.js";
+import { exchange } from "./http.js";
 import { writeJson } from "./json.js";
 import { MessageBuffer, checkBinarySize, checkSize } from "./size.js";
 import { onAbort, sleep } from "./wait.js";
 import { BUFFERED_BYTES, CAPABILITIES, encoder } from "./wire.js";
 
-/** @import { Capabilities, Dial } from "./wire.js" */
+/** @import { Capabilities, Dial, Line } from "./wire.js" */
 
 /** The server selects one of these, which says what both ends have. @type {Record<string, Capabilities>} */
 const SUBPROTOCOLS = { "wrpc.v2+credit": CAPABILITIES, "wrpc.v2": { f: 1 }, "wrpc.v1": {} };
@@ -18,6 +19,13 @@ const MOST_BUFFERED_BYTES = 4 << 20;
 /** What a subprotocol may hold. */
 const OFFERABLE = /^[\w!#$%&'*+.^`|~-]+$/;
 
+const LOOPBACK = /^(?:(?:.+\.)?localhost|127(?:\.\d+){3}|\[::1\])$/;
+/** Far longer than a handshake takes on loopback. */
+const LOCAL_HANDSHAKE = 250;
+
+/** The clients whose handshakes are known to be forwarded. A browser delays those that follow failures. */
+const haveOpened = new WeakSet();
+
 /** An object as a subprotocol, since proxies log the URL. @param {string} prefix @param {object} [object] */
 function offersOf(prefix, object) {
   if (!object) return [];
@@ -25,8 +33,36 @@ function offersOf(prefix, object) {
   return [prefix + base64.replaceAll("+", "-").replaceAll("/", "_").replaceAll("=", "")];
 }
 
+/** A browser does not tell why a handshake failed, so this names both of the usual causes. */
+const PROXY_ADVICE =
+  "A proxy must forward WebSocket upgrades, and leave their Host and Origin headers as they are. For Vite's, write " +
+  '{ target: "http://…", ws: true }, without changeOrigin or rewriteWsOrigin. If the proxy has to change Host, ' +
+  "list the page's origin with allow_origin on the server.";
+
+export const ws = /** @type {const} */ ({ name: "ws", dial: dialWebSocket, advice: PROXY_ADVICE });
+
+/**
+ * A development server that does not forward a handshake leaves it unanswered. On the page's own machine, one that a
+ * later request has long overtaken is therefore given up for the next transport.
+ * @param {Line} line @param {WebSocket} socket
+ */
+async function giveUpIfIgnored({ settings, signal, lose }, socket) {
+  const { url, transports } = settings;
+  const isLocal = url.origin === globalThis.location?.origin && LOOPBACK.test(url.hostname);
+  if (!isLocal || transports.at(-1) === ws || haveOpened.has(settings)) return;
+  const isWaiting = () => socket.readyState === WebSocket.CONNECTING;
+  await sleep(LOCAL_HANDSHAKE, signal);
+  if (!isWaiting()) return;
+  const since = performance.now();
+  await exchange(settings, '{"type":"ping"}', signal);
+  // A busy machine is slow at both.
+  await sleep(LOCAL_HANDSHAKE + 4 * (performance.now() - since), signal);
+  if (isWaiting()) lose("it answers HTTP requests, but not the WebSocket handshake");
+}
+
 /** @type {Dial} */
-export async function dialWebSocket(line) {
+async function dialWebSocket(line) {
+  if (!globalThis.WebSocket) throw misconfigured("there is no WebSocket here; Node has one from version 22");
   const { settings, signal } = line;
   const url = new URL(settings.url);
   url.protocol = url.protocol.replace("http", "ws");
@@ -66,7 +102,9 @@ export async function dialWebSocket(line) {
     error.details.closeCode = code;
     line.lose(error);
   };
+  giveUpIfIgnored(line, socket).catch(() => {});
   await new Promise((resolve) => (socket.onopen = resolve));
+  haveOpened.add(settings);
   let [total, allowance] = [0, BUFFERED_BYTES];
 
   return {
