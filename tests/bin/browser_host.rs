@@ -110,6 +110,11 @@ impl Lab {
         cx.sign_in(Identity::new(user)).await
     }
 
+    #[procedure]
+    async fn logout(&self, cx: &Context) -> Result<()> {
+        cx.sign_out().await
+    }
+
     #[procedure(rate_limit(limit = 2, window = "1h", name = "scarce"), http = "POST /scarce")]
     fn scarce(&self) {}
 

@@ -49,6 +49,26 @@ fn a_gibibyte_goes_up_and_comes_back() {
 }
 
 #[test]
+fn the_package_installs_and_bundles() {
+    run("package.js");
+}
+
+#[test]
+fn the_client_works_in_node() {
+    run("node.js");
+}
+
+#[test]
+fn react_hooks_and_queries() {
+    run("react.js");
+}
+
+#[test]
+fn behind_the_proxy_of_vite() {
+    run("vite.js");
+}
+
+#[test]
 fn slow_links_and_large_messages() {
     run("transfers.js");
 }

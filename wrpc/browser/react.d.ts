@@ -45,6 +45,24 @@ export interface SubscriptionState<Result, Failure> {
   restart: () => void;
 }
 
+/** A value of the stream that `watch_presence` returns on the server. */
+export type PresenceEvent<Member> =
+  | { type: "list"; members: Member[] }
+  | { type: "join" | "update"; member: Member }
+  | { type: "leave"; id: string };
+
+type MemberIn<Event> = Event extends { members: (infer Member)[] } ? Member : never;
+type PresenceName<Api extends Shape> = {
+  [Method in Name<Api["subscriptions"]>]: Data<Api, Method> extends PresenceEvent<{ id: string }> ? Method : never;
+}[Name<Api["subscriptions"]>];
+
+export type PresenceOptions = Pick<SubscriptionOptions<unknown>, "enabled" | "meta" | "waitOutRefusals">;
+
+export interface PresenceState<Member, Failure> extends Omit<SubscriptionState<unknown, Failure>, "data"> {
+  /** Who is in the room. It is empty unless `status` is `"active"`, and `id` serves as a member's key. */
+  members: Member[];
+}
+
 export interface Hooks<Api extends Shape> {
   /**
    * Follows a subscription while the component is mounted. It starts afresh when the arguments, `meta` or the client
@@ -59,6 +77,12 @@ export interface Hooks<Api extends Shape> {
     method: Method,
     ...input: Input<Args<Api, Method>, [options?: SubscriptionOptions<Data<Api, Method>>]>
   ): SubscriptionState<Data<Api, Method> | undefined, CallError<Api, Method>>;
+
+  /** Follows a subscription that returns a room's presence. After a reconnect it takes the new list. */
+  usePresence<Method extends PresenceName<Api>>(
+    method: Method,
+    ...input: Input<Args<Api, Method>, [options?: PresenceOptions]>
+  ): PresenceState<unknown extends Data<Api, Method> ? any : MemberIn<Data<Api, Method>>, CallError<Api, Method>>;
 
   /** Listens to the server's events of one kind while the component is mounted. The listener may change freely. */
   useEvent<Event extends EventName<Api["serverEvents"]>>(

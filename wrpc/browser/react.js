@@ -4,7 +4,7 @@ import { WrpcError } from "./src/error.js";
 import { keyOf } from "./src/key.js";
 
 /**
- * @import { ReactHooks, SubscriptionOptions, SubscriptionState } from "./react.js"
+ * @import { PresenceEvent, PresenceOptions, ReactHooks, SubscriptionOptions, SubscriptionState } from "./react.js"
  * @import { Client, State } from "./wrpc.js"
  */
 
@@ -60,6 +60,17 @@ export function createHooks(React, source) {
     return useMemo(() => ({ ...progress, restart }), [progress]);
   }
 
+  /** @param {string} method @param {unknown} [args] @param {PresenceOptions} [options] */
+  function usePresence(method, args, options) {
+    // Every opening begins with the whole list, so a gap loses nothing.
+    const state = useSubscription(method, args, { ...options, allowGaps: true, reduce: applyPresence });
+    return useMemo(() => {
+      const { data, status, ...rest } = state;
+      // Once nothing keeps the list true, it would show members who have left.
+      return { members: status === "active" ? [...data.members.values()] : [], status, ...rest };
+    }, [state]);
+  }
+
   /** @param {string} name @param {(data: any) => void} listener */
   function useEvent(name, listener) {
     const client = useClient();
@@ -77,7 +88,19 @@ export function createHooks(React, source) {
     );
   }
 
-  return { useSubscription, useEvent, useConnectionState };
+  return { useSubscription, usePresence, useEvent, useConnectionState };
+}
+
+/**
+ * Changes the map in place, so that an event costs the same in a room of any size. The new object is what React sees.
+ * @param {{ members: Map<string, unknown> } | undefined} last @param {PresenceEvent<{ id: string }>} event
+ */
+function applyPresence(last, event) {
+  const members = last?.members ?? new Map();
+  if (event.type === "list") return { members: new Map(event.members.map((member) => [member.id, member])) };
+  if (event.type === "leave") members.delete(event.id);
+  else members.set(event.member.id, event.member);
+  return { members };
 }
 
 /**

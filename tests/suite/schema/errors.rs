@@ -2,7 +2,7 @@
 
 use futures_util::{Stream, stream};
 use serde_json::{Value, json};
-use wrpc::{ApiError, unit};
+use wrpc::{ApiError, Context, Session, schema::Api, unit};
 
 use super::{api, kinds::Point};
 
@@ -98,4 +98,32 @@ fn a_route_lists_its_variants_under_their_statuses() {
     let details = &options("404")[1]["properties"]["details"];
     assert_eq!(details["required"], json!(["reason", "to"]));
     assert_eq!(details["properties"]["to"], json!({ "$ref": "#/components/schemas/Point" }));
+}
+
+#[test]
+fn the_errors_of_guards_join_those_of_the_member() {
+    async fn is_paid(_: &Context, _org: &(impl AsRef<str> + ?Sized)) -> Result<(), TrialEnded> {
+        Ok(())
+    }
+
+    fn may_edit(_: &Context, _user: &Session, _id: &u32) -> Result<(), IssueError> {
+        Ok(())
+    }
+
+    struct Boards;
+
+    #[unit(schema, guard = is_paid(_org), guard = |_| wrpc::Result::<()>::Ok(()))]
+    impl Boards {
+        #[procedure]
+        fn list(&self, _org: &str) {}
+
+        #[procedure(guard = may_edit(_user, _id))]
+        fn edit(&self, #[extract] _user: Session, _org: String, _id: u32) -> Result<(), IssueError> {
+            Ok(())
+        }
+    }
+
+    let types = Api::new("", "").unit::<Boards>().typescript();
+    let errors: Vec<_> = types.lines().filter_map(|line| line.trim().strip_prefix("error: ")).collect();
+    assert_eq!(errors, ["IssueError | TrialEnded;", "TrialEnded;"], "{types}");
 }

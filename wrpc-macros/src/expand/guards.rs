@@ -37,6 +37,23 @@ pub(super) fn describe(unit: &Unit, member: &Member, signature: &Signature) -> O
     is_guarded(unit, member, signature).then(|| code!(.with_guarded(&[#(#paths),*])))
 }
 
+/// For each guard, an expression that stands for its error's type. The guard is lent values of the types that the
+/// handler lends it, since it may be generic.
+pub(super) fn error_types(unit: &Unit, member: &Member, signature: &Signature) -> Vec<TokenStream> {
+    let types = signature.params.iter().map(|param| args::decoded_type(param, member.blocking));
+    let extracted = signature.extractors.iter().enumerate();
+    let extracted = extracted.map(|(index, it)| (args::extracted(index, it.ty.span()), it.ty.to_token_stream()));
+    let (locals, types): (Vec<_>, Vec<_>) = args::locals(signature).into_iter().zip(types).chain(extracted).unzip();
+    let error_type = |guard: &Function| {
+        let output = call_with(guard, &code!(__wrpc::schema::absent_context()), |place| args::lend(signature, place))?;
+        Some(code_at!(guard.callee.span() => __wrpc::schema::returned(|| {
+            #(let #locals: #types = __wrpc::schema::absent();)*
+            __wrpc::schema::guard_error(#output)
+        })))
+    };
+    unit.guards_of(member).filter_map(error_type).collect()
+}
+
 fn is_guarded(unit: &Unit, member: &Member, signature: &Signature) -> bool {
     !signature.extractors.is_empty() || unit.guards_of(member).next().is_some()
 }

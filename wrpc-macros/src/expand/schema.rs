@@ -4,7 +4,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::ToTokens;
 use syn::{Expr, ExprLit, ExprPath, Lit, spanned::Spanned};
 
-use super::{args, descriptor, optional, shareable};
+use super::{args, descriptor, guards, optional, shareable};
 use crate::{
     model::{Bounds, Emitted, Form, Kind, Layout, Member, Param, Rule, RuleKind, Signature, Unit},
     tokens::bare_expr,
@@ -57,7 +57,9 @@ fn member(unit: &Unit, member: &Member) -> Option<TokenStream> {
     let inputs = (0..=count).map(|_| code!(__wrpc::schema::absent()));
     let awaited = is_async.then(|| code_at!(span => .awaited()));
     let call = code_at!(span => __wrpc::schema::returned(|| Self::#method(#(#inputs),*)) #awaited);
-    let types = code_at!(span => #value.wrpc_schema(), &[#(#fallible.wrpc_error().wrpc_variants()),*]);
+    let guards = if fallible.is_empty() { Vec::new() } else { guards::error_types(unit, member, signature) };
+    let errors = code_at!(span => #(#fallible.wrpc_error().wrpc_variants(),)* #(#guards.wrpc_variants(),)*);
+    let types = code_at!(span => #value.wrpc_schema(), &[#errors]);
 
     let (name, arguments) = (format!("{}/{}", unit.key, member.name.value), arguments(signature));
     let (cfgs, deprecated) = (&member.cfgs, member.deprecated);

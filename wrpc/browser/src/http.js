@@ -31,6 +31,7 @@ export async function request(settings, init) {
  * @param {Response} response @param {Settings} settings
  */
 export function keepSession(response, settings) {
+  if (settings.credentials === "omit") return response;
   const start = `${response.headers.get("wrpc-cookie") ?? "token"}=`;
   const cookie = response.headers.getSetCookie?.().findLast((line) => line.startsWith(start));
   if (cookie) settings.token = cookie.slice(start.length).split(";")[0] || undefined;

@@ -2,7 +2,7 @@
 
 import { toBase64 } from "./attachments.js";
 import { failure, misconfigured, unreachable } from "./error.js";
-import { exchange } from "./http.js";
+import { request } from "./http.js";
 import { writeJson } from "./json.js";
 import { MessageBuffer, checkBinarySize, checkSize } from "./size.js";
 import { onAbort, sleep } from "./wait.js";
@@ -54,7 +54,8 @@ async function giveUpIfIgnored({ settings, signal, lose }, socket) {
   await sleep(LOCAL_HANDSHAKE, signal);
   if (!isWaiting()) return;
   const since = performance.now();
-  await exchange(settings, '{"type":"ping"}', signal);
+  // Any answer counts, since the proxy gives one of its own while the server restarts.
+  await (await request(settings, { body: '{"type":"ping"}', signal })).body?.cancel();
   // A busy machine is slow at both.
   await sleep(LOCAL_HANDSHAKE + 4 * (performance.now() - since), signal);
   if (isWaiting()) lose("it answers HTTP requests, but not the WebSocket handshake");

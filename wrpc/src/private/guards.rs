@@ -24,6 +24,8 @@ pub fn guard<How>(output: impl GuardOutput<How>) -> impl Future<Output = Result<
     note = "a guard may be async, and its error may be of any type that converts into `wrpc::Error`"
 )]
 pub trait GuardOutput<How> {
+    type Error;
+
     fn into_future(self) -> impl Future<Output = Result<()>> + Send;
 }
 
@@ -37,6 +39,8 @@ pub enum Awaited {}
 
 #[diagnostic::do_not_recommend]
 impl<E: Into<Error>> GuardOutput<Ready> for Result<(), E> {
+    type Error = E;
+
     #[inline]
     fn into_future(self) -> impl Future<Output = Result<()>> + Send {
         ready(self.map_err(Into::into))
@@ -45,6 +49,8 @@ impl<E: Into<Error>> GuardOutput<Ready> for Result<(), E> {
 
 #[diagnostic::do_not_recommend]
 impl<E: Into<Error>, F: Future<Output = Result<(), E>> + Send> GuardOutput<Awaited> for F {
+    type Error = E;
+
     #[inline]
     fn into_future(self) -> impl Future<Output = Result<()>> + Send {
         futures_util::FutureExt::map(self, |outcome| outcome.map_err(Into::into))

@@ -9,6 +9,7 @@ use futures_util::Stream;
 use garde::rules::{inner::Inner, range::Bounds};
 pub use serde_json::Value;
 
+use super::guards::GuardOutput;
 pub use crate::schema::{
     Describe,
     arguments::{Arguments, Described, Parameter, SchemaFn, schema_fn},
@@ -17,13 +18,23 @@ pub use crate::schema::{
     rules::Rule,
 };
 use crate::{
-    Download, Tracked,
+    Context, Download, Tracked,
     schema::{errors::ErrorType, transfers::Transfer},
 };
 
 /// Stands for an argument in a closure that never runs.
 pub fn absent<T>() -> T {
     unreachable!("only the type of this closure is used")
+}
+
+/// Stands for the error of a guard that returned `_output`, in a closure that never runs.
+pub fn guard_error<How, G: GuardOutput<How>>(_output: G) -> G::Error {
+    absent()
+}
+
+/// Stands for the context in a closure that never runs.
+pub fn absent_context() -> &'static Context {
+    absent()
 }
 
 /// What a contract keeps of its schema: a function if it has the option `schema`, and otherwise `()`.

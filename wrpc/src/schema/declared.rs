@@ -1,5 +1,7 @@
 //! Collects the types of the members and events that generated code declares.
 
+use std::collections::HashSet;
+
 use schemars::{SchemaGenerator, generate::SchemaSettings};
 use serde_json::Value;
 
@@ -63,7 +65,10 @@ impl Declared {
         errors: &[Option<ErrorFn>],
     ) {
         let (arguments, value) = (arguments(&mut self.input), value.map(|value| value(&mut self.output)));
-        let errors = errors.iter().flatten().map(|describe| describe(&mut self.output)).collect();
+        let described = errors.iter().flatten().map(|describe| describe(&mut self.output));
+        // A guard and its member often have one error type.
+        let mut seen = HashSet::new();
+        let errors = described.filter(|error| seen.insert(error.union.clone())).collect();
         self.members.push(Member { method, deprecated, arguments, value, errors });
     }
 
