@@ -292,10 +292,10 @@ pub(crate) struct Consumer {
     pub(crate) waits: Vec<(&'static str, Duration, Span)>,
 }
 
-/// A `u32`: a literal, or a constant expression whose value only the compiler knows.
+/// A whole number: a literal, or a constant expression whose value only the compiler knows.
 pub(crate) struct Number {
     pub(crate) expr: Expr,
-    pub(crate) literal: Option<u32>,
+    pub(crate) literal: Option<u64>,
 }
 
 pub(crate) enum Limit {

@@ -15,7 +15,7 @@ const USAGE: &str = "usage: bench-server --listen ADDR [--limit N] [--current-th
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-async fn serve(address: SocketAddr, limit: Option<u32>, redis: Option<String>) -> Result {
+async fn serve(address: SocketAddr, limit: Option<u64>, redis: Option<String>) -> Result {
     let mut bounds = Bounds::default();
     bounds.connections_per_address = bounds.connections;
     // Each refusal is to be answered at once, as the peers do. By default a flood of them is slowed.
@@ -41,7 +41,7 @@ async fn end_at_a_failure(store: RedisStore) {
 }
 
 /// A plain axum route behind the tower layer, with no RPC.
-async fn serve_layer(address: SocketAddr, limit: Option<u32>) -> Result {
+async fn serve_layer(address: SocketAddr, limit: Option<u64>) -> Result {
     let policy = Policy::new(limit.unwrap_or(1_000_000_000), Duration::from_secs(60)).name("echo");
     let app = axum::Router::new()
         .route("/api/bench/echo", post(async |payload: Json<Payload>| payload))

@@ -56,11 +56,11 @@ fn time() {
             let (space, rule, clock) = black_box((Keyspace::new("bench"), Rule::new(limit, MINUTE), Clock::system()));
             let charge = |key| Charge::new(space.key(&[Part::Address(address(key))]), rule);
             let mut ours = batches(keys, |key| {
-                black_box(&store.charge_one(&charge(key), clock.now()));
+                black_box(&store.charge_now(&charge(key), &clock));
             });
             let other: &dyn Store = black_box(&other);
             let mut by_trait = batches(keys, |key| {
-                black_box(&other.charge(&[charge(key)], clock.now()).try_now());
+                black_box(&other.charge_u64(&[charge(key)], clock.now()).try_now());
             });
             let governor = RateLimiter::keyed(Quota::per_minute(NonZeroU32::new(limit).expect("limits are above 0")));
             let mut theirs = batches(keys, |key| {

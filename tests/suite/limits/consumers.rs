@@ -19,7 +19,7 @@ struct Jobs(Journal);
 #[unit]
 impl Jobs {
     #[consumer(queue = "print", attempts = 1)]
-    async fn print(&self, cx: &Context, pages: u32) -> Result<()> {
+    async fn print(&self, cx: &Context, pages: u64) -> Result<()> {
         cx.limiter().limit(HOURLY)?.enforce(Subject::from(cx).cost(pages)).await?;
         self.0.note(format_args!("printed {pages}"));
         Ok(())

@@ -78,7 +78,7 @@ impl Pair {
     }
 }
 
-fn policy(limit: u32, millis: u64) -> Policy {
+fn policy(limit: u64, millis: u64) -> Policy {
     Policy::new(limit, Duration::from_millis(millis))
 }
 

@@ -22,7 +22,7 @@ impl Desk {
     fn declared(&self) {}
 
     #[procedure]
-    async fn by_hand(&self, cx: &Context) -> Result<u32> {
+    async fn by_hand(&self, cx: &Context) -> Result<u64> {
         Ok(cx.limiter().limit(TEXTS)?.enforce(cx).await?.remaining())
     }
 
@@ -162,7 +162,7 @@ impl Billing {
     fn work(&self) {}
 
     #[procedure]
-    async fn left(&self, cx: &Context, user: String) -> Result<u32> {
+    async fn left(&self, cx: &Context, user: String) -> Result<u64> {
         Ok(cx.limiter().limit(PLANNED)?.peek(Subject::from(cx).user(&user)).await?.remaining())
     }
 }

@@ -32,7 +32,7 @@ use crate::support::{
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-const fn per_minute(limit: u32) -> Policy {
+const fn per_minute(limit: u64) -> Policy {
     Policy::new(limit, MINUTE)
 }
 

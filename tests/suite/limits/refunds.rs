@@ -59,7 +59,7 @@ async fn enforce(cx: &Context) -> Result<()> {
     cx.limiter().limit(BY_HAND)?.enforce(cx).await.map(drop)
 }
 
-async fn paid_left(router: &Router) -> u32 {
+async fn paid_left(router: &Router) -> u64 {
     router.limiter().limit(PAID).unwrap().peek(Subject::new().user("ada")).await.unwrap().remaining()
 }
 

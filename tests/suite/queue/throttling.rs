@@ -49,7 +49,7 @@ async fn asks_upstream(cx: &Context) -> Result<bool> {
 #[unit]
 impl Jobs {
     #[consumer(queue = "own", attempts = 1)]
-    async fn own(&self, cx: &Context, cost: u32) -> Result<()> {
+    async fn own(&self, cx: &Context, cost: u64) -> Result<()> {
         let charged = cx.limiter().limit(HOURLY)?.enforce(Subject::from(cx).cost(cost)).await;
         self.note(cx, charged.map(drop))
     }

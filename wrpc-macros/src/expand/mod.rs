@@ -153,9 +153,21 @@ fn duration(duration: Duration) -> TokenStream {
 
 fn number(number: &Number) -> TokenStream {
     match number.literal {
-        Some(literal) => Literal::u32_unsuffixed(literal).into_token_stream(),
+        Some(literal) => Literal::u64_unsuffixed(literal).into_token_stream(),
         None => number.expr.to_token_stream(),
     }
+}
+
+/// As [`number`], as a `u64` whichever unsigned type its constants have.
+fn amount(amount: &Number) -> TokenStream {
+    fn has_name(tokens: TokenStream) -> bool {
+        tokens.into_iter().any(|token| match token {
+            proc_macro2::TokenTree::Group(group) => has_name(group.stream()),
+            token => matches!(token, proc_macro2::TokenTree::Ident(_)),
+        })
+    }
+    let tokens = number(amount);
+    if has_name(tokens.clone()) { code!(__wrpc::unsigned(#tokens) as ::core::primitive::u64) } else { tokens }
 }
 
 fn optional(value: Option<impl ToTokens>, span: Span) -> TokenStream {

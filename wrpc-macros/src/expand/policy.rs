@@ -6,7 +6,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::spanned::Spanned;
 
-use super::{args, duration, guards, ident, number, text_at};
+use super::{amount, args, duration, guards, ident, number, text_at};
 use crate::model::{ArgKey, Cost, Count, Function, Input, Key, Limit, Member, Place, Policy, Signature, Unit};
 
 pub(super) fn limit(limit: &Limit) -> TokenStream {
@@ -17,12 +17,12 @@ pub(super) fn limit(limit: &Limit) -> TokenStream {
 }
 
 pub(super) fn declared(policy: &Policy) -> TokenStream {
-    let (limit, window) = (number(&policy.limit), duration(policy.window));
+    let (limit, window) = (amount(&policy.limit), duration(policy.window));
     let keys = policy.keys.iter().map(|it| key(&it.value));
     let setters = [
         policy.name.as_ref().map(|name| &name.value).map(|name| code!(.name(#name))),
         policy.algorithm.map(ident).map(|algorithm| code!(.#algorithm())),
-        policy.burst.as_ref().map(number).map(|burst| code!(.burst(#burst))),
+        policy.burst.as_ref().map(amount).map(|burst| code!(.burst(#burst))),
         policy.cost.as_ref().map(cost),
         policy.limit_with.as_ref().map(|it| function(it, "limit_with", "limit_with_from")).map(|it| code!(.#it)),
         policy.exempt.as_ref().map(|it| function(it, "exempt", "exempt_from")).map(|it| code!(.#it)),
@@ -52,7 +52,7 @@ fn key(key: &Key) -> TokenStream {
 fn cost(cost: &Cost) -> TokenStream {
     let label = match cost {
         Cost::Fixed(cost) => {
-            let cost = number(cost);
+            let cost = amount(cost);
             return code!(.cost(#cost));
         }
         Cost::Function(function) => label(function),

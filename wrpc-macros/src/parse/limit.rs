@@ -127,11 +127,11 @@ fn policy(mut options: Options, span: Span, errors: &mut Errors) -> Option<Polic
         errors.on(burst, r#"only a token bucket has a `burst`: add `algorithm = "token_bucket"`, or remove it"#);
     }
 
-    let limit = options.read("limit", errors, Entry::positive_number);
+    let limit = options.read("limit", errors, Entry::amount);
     let window = options.read("window", errors, Entry::duration);
     let name = options.read("name", errors, Entry::text);
     let keys = options.take("key", errors).map(|entry| keys(&entry, errors)).unwrap_or_default();
-    let burst = options.read("burst", errors, Entry::positive_number);
+    let burst = options.read("burst", errors, Entry::amount);
     let cost = options.read("cost", errors, cost);
     let limit_with = options.read("limit_with", errors, function::of_option);
     let exempt = options.read("exempt", errors, function::of_option);
@@ -236,7 +236,7 @@ fn cost(entry: &Entry) -> syn::Result<Cost> {
         Expr::Path(path) if path.path.segments.last().is_some_and(|last| has_lower_case(&last.ident)) => {
             Ok(Cost::Function(Expr::Path(path.clone())))
         }
-        _ => entry.positive_number().map(Cost::Fixed),
+        _ => entry.amount().map(Cost::Fixed),
     }
 }
 

@@ -203,14 +203,39 @@ impl Entry {
     }
 
     pub(super) fn literal_number(&self) -> syn::Result<u32> {
-        self.number()?.literal.ok_or_else(|| self.wrong("takes a whole number"))
+        self.number()?
+            .literal
+            .and_then(|number| number.try_into().ok())
+            .ok_or_else(|| self.wrong("takes a whole number"))
     }
 
     pub(super) fn number(&self) -> syn::Result<Number> {
+        self.number_up_to(u32::MAX.into())
+    }
+
+    /// A limit or a cost: a positive number, or a size such as `"10GB"`.
+    pub(super) fn amount(&self) -> syn::Result<Number> {
+        const MAX: u64 = 9_000_000_000_000_000;
+        let expr = self.expr()?;
+        let number = match text_of(expr) {
+            Some(text) if text.value.ends_with(['B', 'b']) => {
+                Number { expr: expr.clone(), literal: Some(self.size()?.value) }
+            }
+            _ => self.number_up_to(MAX)?,
+        };
+        match number.literal {
+            Some(0) => Err(self.wrong("must be at least 1")),
+            Some(size) if size > MAX => Err(self.wrong("must be at most 9PB")),
+            _ => Ok(number),
+        }
+    }
+
+    fn number_up_to(&self, max: u64) -> syn::Result<Number> {
         let expr = self.expr()?;
         let literal = match expr {
-            Expr::Lit(syn::ExprLit { lit: Lit::Int(int), .. }) if matches!(int.suffix(), "" | "u32") => {
-                Some(int.base10_parse().map_err(|_| self.wrong("takes a number from 0 to 4294967295"))?)
+            Expr::Lit(syn::ExprLit { lit: Lit::Int(int), .. }) if matches!(int.suffix(), "" | "u32" | "u64") => {
+                let number = int.base10_parse().ok().filter(|number| *number <= max);
+                Some(number.ok_or_else(|| self.wrong(&format!("takes a number from 0 to {max}")))?)
             }
             Expr::Lit(_) | Expr::Closure(_) | Expr::Array(_) => return Err(self.wrong("takes a whole number")),
             Expr::Unary(syn::ExprUnary { op: syn::UnOp::Neg(_), .. }) => {

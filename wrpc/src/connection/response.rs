@@ -22,8 +22,8 @@ pub(crate) struct ResponseHead {
 pub(crate) struct LimitReading {
     pub(crate) policy: Arc<str>,
     pub(crate) refused: bool,
-    pub(crate) limit: u32,
-    pub(crate) remaining: u32,
+    pub(crate) limit: u64,
+    pub(crate) remaining: u64,
     pub(crate) reset: u64,
     pub(crate) window: u64,
 }

@@ -74,7 +74,7 @@ pub struct ArgValues(Vec<(&'static str, ArgValue)>);
 #[derive(Clone, Debug)]
 enum ArgValue {
     Key(Result<ArgKey>),
-    Cost(u32),
+    Cost(u64),
     Exempt(Result<bool>),
     Quota(Result<Option<Quota>>),
     FunctionKey(Result<Option<KeyValue>>),
@@ -98,8 +98,8 @@ impl ArgValues {
     }
 
     /// Adds a cost. One that is out of range is as high as can be, and a call never costs less than 1.
-    pub fn cost(self, label: &'static str, cost: impl TryInto<u32>) -> Self {
-        self.with(label, ArgValue::Cost(cost.try_into().unwrap_or(u32::MAX).max(1)))
+    pub fn cost(self, label: &'static str, cost: impl TryInto<u64>) -> Self {
+        self.with(label, ArgValue::Cost(cost.try_into().unwrap_or(u64::MAX).max(1)))
     }
 
     /// Adds the answer of an `exempt` function that takes arguments.
@@ -132,7 +132,7 @@ impl ArgValues {
         key.as_ref().map(|key| if is_exact { &key.exact } else { &key.normalized }).map_err(Error::clone)
     }
 
-    pub(super) fn cost_for(&self, label: &str) -> Result<u32> {
+    pub(super) fn cost_for(&self, label: &str) -> Result<u64> {
         self.find(label, |value| if let ArgValue::Cost(cost) = value { Some(*cost) } else { None })
     }
 

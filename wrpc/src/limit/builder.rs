@@ -140,14 +140,15 @@ impl LimiterBuilder {
     }
 
     pub(super) fn into_core(self, clock: &Clock, mistakes: &mut Vec<String>) -> Arc<LimiterCore> {
-        let registry = Registry::new(self.overrides);
+        let stores = self.stores.unwrap_or_default();
+        let registry = Registry::new(self.overrides, stores.clone());
         for policy in self.policies {
             let name = policy.name.ok_or_else(|| missing_name(&policy));
             mistakes.extend(name.and_then(|name| registry.register(policy, name, "`LimiterBuilder::policy`")).err());
         }
         Arc::new(LimiterCore {
             clock: self.clock.unwrap_or_else(|| clock.clone()),
-            stores: self.stores.unwrap_or_default(),
+            stores,
             addresses: AddressRules::new(self.ipv6_prefix, &self.allow_list, mistakes),
             headers: self.headers,
             callbacks: self.callbacks,

@@ -6,7 +6,7 @@ use futures_util::future::try_join;
 use smallvec::SmallVec;
 
 use super::{
-    ArgValues, Charge, Decision, KeyBy, Ledger, Outcome, Plan, Receipt, Rule, Stage, Throttle, Verdict, Verdicts,
+    ArgValues, Charge, Decision, KeyBy, Ledger, Outcome, Plan, Receipt, Rule, Stage, Throttle, Verdict64, Verdicts64,
     headers,
     keys::{KeyInputs, Resolved},
     ledger::OpenCharge,
@@ -36,8 +36,8 @@ pub(super) struct StageCharge<'a> {
 #[derive(Default)]
 struct Batch {
     /// The index of each charge's check.
-    checks: SmallVec<[usize; 2]>,
-    charges: SmallVec<[Charge; 2]>,
+    checks: SmallVec<[usize; 4]>,
+    charges: SmallVec<[Charge; 4]>,
 }
 
 impl<'a> StageCharge<'a> {
@@ -74,13 +74,13 @@ impl<'a> StageCharge<'a> {
     /// The usual case, a single limit in memory, needs no lists.
     #[inline]
     fn charge_one(self, check: &Check) -> Result<()> {
-        let (charge, now) = (self.charge_for(check, &Resolved::default())?, self.core.clock.now());
-        let verdict = self.core.stores.node.charge_one(&charge, now);
+        let charge = self.charge_for(check, &Resolved::default())?;
+        let verdict = self.core.stores.node.charge_now(&charge, &self.core.clock);
         if verdict.is_allowed() {
             self.admit(0, charge, verdict, None);
             return Ok(());
         }
-        self.conclude(&[0], &[charge], iter::once(verdict).collect(), now)
+        self.conclude(&[0], &[charge], iter::once(verdict).collect(), self.core.clock.now())
     }
 
     async fn resolve_and_charge(self) -> Result<()> {
@@ -129,7 +129,7 @@ impl<'a> StageCharge<'a> {
         let Some(count) = undecided_count(check, charge) else { return Ok(true) };
         let peek = |charge| self.core.stores.peek(charge, check.limit.is_local, self.core.clock.now());
         let (verdict, count) = self.shed_if_failed(try_join(peek(charge), peek(&count)).await)?;
-        Ok(verdict.outcome == Outcome::Banned || (!verdict.is_allowed() && count.remaining == UNDECIDED.limit()))
+        Ok(verdict.outcome == Outcome::Banned || (!verdict.is_allowed() && count.remaining == UNDECIDED.limit_u64()))
     }
 
     fn charge_batch(self, batch: Batch) -> Eager<'a, Result<()>> {
@@ -139,7 +139,7 @@ impl<'a> StageCharge<'a> {
         verdicts.map(move |verdicts| self.conclude(&batch.checks, &batch.charges, self.shed_if_failed(verdicts)?, now))
     }
 
-    fn conclude(self, checks: &[usize], charges: &[Charge], verdicts: Verdicts, now: Duration) -> Result<()> {
+    fn conclude(self, checks: &[usize], charges: &[Charge], verdicts: Verdicts64, now: Duration) -> Result<()> {
         let is_refused = is_refused(charges, &verdicts);
         let (mut worst, mut longest): (Option<(Decision, &Check)>, _) = (None, Duration::ZERO);
         let mut entries = checks.iter().zip(charges.iter().copied().zip(verdicts));
@@ -159,9 +159,10 @@ impl<'a> StageCharge<'a> {
                 );
                 continue;
             }
-            let may_pass_soon =
-                !verdict.is_allowed() && !charge.rule.counts_refusals() && charge.cost <= charge.rule.capacity();
-            if may_pass_soon && undecided.is_some_and(|(_, count)| count.remaining < UNDECIDED.limit()) {
+            let may_pass_soon = !verdict.is_allowed()
+                && !charge.rule.counts_refusals()
+                && charge.cost_u64() <= charge.rule.capacity_u64();
+            if may_pass_soon && undecided.is_some_and(|(_, count)| count.remaining < UNDECIDED.limit_u64()) {
                 verdict.wait = verdict.wait.min(UNDECIDED_WAIT);
                 // A cached refusal would be repeated with its full wait, since other nodes' counts are not cached.
                 self.core.stores.refund_unawaited(charge, Some(Receipt::NONE), check.limit.is_local, now);
@@ -189,7 +190,7 @@ impl<'a> StageCharge<'a> {
     }
 
     #[inline]
-    fn admit(self, index: usize, charge: Charge, verdict: Verdict, undecided: Option<(Charge, Receipt)>) {
+    fn admit(self, index: usize, charge: Charge, verdict: Verdict64, undecided: Option<(Charge, Receipt)>) {
         let check = &self.plan.checks[index];
         self.core.report_allowed(&check.limit.buckets, &charge, &verdict, self.cx);
         if (check.is_refundable && self.ledger.needs_settling()) || !check.counts_all() {

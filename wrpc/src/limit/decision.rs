@@ -3,7 +3,7 @@
 use std::{fmt, sync::Arc, time::Duration};
 
 use super::{
-    counters::{Charge, Outcome, Verdict},
+    counters::{Charge, Outcome, Verdict64},
     registry::Buckets,
 };
 use crate::{Error, protocol::LimitDetails};
@@ -12,7 +12,7 @@ use crate::{Error, protocol::LimitDetails};
 pub struct Decision {
     pub(super) buckets: Arc<Buckets>,
     pub(super) charge: Charge,
-    pub(super) verdict: Verdict,
+    pub(super) verdict: Verdict64,
 }
 
 impl Decision {
@@ -37,7 +37,7 @@ impl Decision {
     }
 
     /// The limit that holds for this caller.
-    pub fn limit(&self) -> u32 {
+    pub fn limit(&self) -> u64 {
         self.verdict.limit
     }
 
@@ -47,7 +47,7 @@ impl Decision {
     }
 
     /// What is left; 0 after a refusal.
-    pub fn remaining(&self) -> u32 {
+    pub fn remaining(&self) -> u64 {
         self.verdict.remaining
     }
 
@@ -58,7 +58,7 @@ impl Decision {
 
     /// The standard refusal: a 429, or a 403 under a ban.
     pub fn to_error(&self) -> Error {
-        let (cost, capacity) = (self.charge.cost, self.charge.rule.capacity());
+        let (cost, capacity) = (self.charge.cost_u64(), self.charge.rule.capacity_u64());
         let retry = || retry_in(whole_seconds(self.wait()));
         let (code, reason, message) = match self.outcome() {
             Outcome::Banned => (403, "banned", retry()),
@@ -75,7 +75,7 @@ impl Decision {
 
     /// Whether no wait would help. A limit of 0 is not the call's fault, and may be raised.
     pub(super) fn is_too_costly(&self) -> bool {
-        (1..self.charge.cost).contains(&self.charge.rule.capacity())
+        (1..self.charge.cost_u64()).contains(&self.charge.rule.capacity_u64())
     }
 
     /// Orders the refusals of one call: the caller hears of the greatest.

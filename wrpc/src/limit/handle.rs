@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     ArgValues, Decision, KeyValue, Limiter, Policy, Quota,
-    counters::{Charge, Outcome, Verdict},
+    counters::{Charge, Outcome, Verdict64},
     headers,
     keys::{KeyInputs, Resolved},
     limiter::missing_name,
@@ -60,7 +60,7 @@ pub struct Subject<'a> {
     user: Option<&'a str>,
     args: ArgValues,
     values: Vec<Result<KeyValue>>,
-    cost: Option<u32>,
+    cost: Option<u64>,
     quota: Option<Quota>,
 }
 
@@ -88,7 +88,7 @@ impl<'a> Subject<'a> {
     }
 
     /// Charges this much in place of the policy's cost.
-    pub fn cost(self, cost: u32) -> Self {
+    pub fn cost(self, cost: u64) -> Self {
         Self { cost: Some(cost), ..self }
     }
 
@@ -261,18 +261,18 @@ impl Limit {
         let buckets = &self.registered.buckets;
         let charge = inputs.charge(self.policy(), &resolved, &buckets.space, &buckets.exact_keys, addresses)?;
         let is_allowed = inputs.caller.is_some_and(|caller| addresses.allows(caller));
-        Ok((charge.with_cost(subject.cost.unwrap_or(charge.cost)), !resolved.exempt && !is_allowed))
+        Ok((charge.with_cost_u64(subject.cost.unwrap_or(charge.cost_u64())), !resolved.exempt && !is_allowed))
     }
 
     fn uncounted(&self, charge: Charge) -> Decision {
-        let (limit, remaining) = (charge.rule.limit(), charge.rule.capacity());
+        let (limit, remaining) = (charge.rule.limit_u64(), charge.rule.capacity_u64());
         self.decision(
             charge,
-            Verdict { outcome: Outcome::Allowed, limit, remaining, wait: Duration::ZERO, receipt: None },
+            Verdict64 { outcome: Outcome::Allowed, limit, remaining, wait: Duration::ZERO, receipt: None },
         )
     }
 
-    fn decision(&self, charge: Charge, verdict: Verdict) -> Decision {
+    fn decision(&self, charge: Charge, verdict: Verdict64) -> Decision {
         Decision { buckets: Arc::clone(&self.registered.buckets), charge, verdict }
     }
 }

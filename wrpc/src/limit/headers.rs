@@ -5,7 +5,7 @@ use std::{cmp::Reverse, fmt::Write, sync::Arc};
 use http::{HeaderMap, HeaderName, HeaderValue, header::RETRY_AFTER};
 
 use super::{
-    counters::{Charge, Verdict},
+    counters::{Charge, Verdict64},
     decision::whole_seconds,
     registry::Buckets,
 };
@@ -138,11 +138,11 @@ fn write_tightest(reading: &LimitReading, names: &[HeaderName; 3], on: Enabled, 
     // Behind a layer, a limit further in may have written these already. It stays unless it has more left.
     if !reading.refused && names.iter().any(|name| headers.contains_key(name)) {
         let left = headers.get(&names[Header::Remaining as usize]).and_then(|left| left.to_str().ok()?.parse().ok());
-        if left.is_none_or(|left: u32| left <= reading.remaining) {
+        if left.is_none_or(|left: u64| left <= reading.remaining) {
             return;
         }
     }
-    let values = [reading.limit.into(), reading.remaining.into(), reading.reset];
+    let values = [reading.limit, reading.remaining, reading.reset];
     for ((name, value), _) in names.iter().zip(values).zip(on).filter(|(_, on)| *on) {
         headers.insert(name.clone(), number(value));
     }
@@ -189,7 +189,7 @@ fn tightness(reading: &LimitReading) -> impl Ord + use<> {
 
 /// Keeps a verdict for the headers of the call's answer, unless the same limit has given a tighter one.
 #[inline]
-pub(super) fn record(cx: &Context, buckets: &Buckets, charge: &Charge, verdict: &Verdict) {
+pub(super) fn record(cx: &Context, buckets: &Buckets, charge: &Charge, verdict: &Verdict64) {
     let Some(mut head) = cx.response_head().filter(|_| !charge.shadow) else { return };
     let reading = LimitReading {
         policy: Arc::clone(&buckets.name),
@@ -209,6 +209,6 @@ pub(super) fn record(cx: &Context, buckets: &Buckets, charge: &Charge, verdict: 
 pub(super) fn record_refund(cx: &Context, buckets: &Buckets, charge: &Charge) {
     let Some(mut head) = cx.response_head() else { return };
     if let Some(known) = head.limits.iter_mut().find(|known| known.policy == buckets.name && !known.refused) {
-        known.remaining = known.remaining.saturating_add(charge.cost).min(charge.rule.capacity());
+        known.remaining = known.remaining.saturating_add(charge.cost_u64()).min(charge.rule.capacity_u64());
     }
 }

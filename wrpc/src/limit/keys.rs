@@ -122,7 +122,7 @@ impl<'a> KeyInputs<'a> {
             Cost::From(label) => self.args.cost_for(label)?,
         };
         let rule = resolved.quota.map_or(policy.rule, |quota| quota.apply(policy.rule));
-        Ok(Charge::new(key, rule).with_cost(cost).with_shadow(policy.shadow))
+        Ok(Charge::new(key, rule).with_cost_u64(cost).with_shadow(policy.shadow))
     }
 
     fn key(

@@ -5,7 +5,7 @@ use std::{mem, time::Duration};
 use parking_lot::Mutex;
 
 use super::{
-    ArgValues, Charge, Count, Key, Plan, Receipt, Stage, Verdict, charging::StageCharge, headers,
+    ArgValues, Charge, Count, Key, Plan, Receipt, Stage, Verdict64, charging::StageCharge, headers,
     lookups::LookupPermit, plan::Check,
 };
 use crate::{
@@ -41,7 +41,7 @@ pub(super) struct OpenCharge {
     /// Where its check is in the plan.
     pub(super) check: (Stage, usize),
     pub(super) charge: Charge,
-    pub(super) verdict: Verdict,
+    pub(super) verdict: Verdict64,
     /// Its entry in the count of undecided charges.
     pub(super) undecided: Option<(Charge, Receipt)>,
     pub(super) permit: Option<LookupPermit>,
@@ -151,13 +151,13 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    fn settle_one(&self, check: &Check, charge: Charge, mut verdict: Verdict, counts: bool) {
+    fn settle_one(&self, check: &Check, charge: Charge, mut verdict: Verdict64, counts: bool) {
         let (core, limit) = (self.plan.core(), &check.limit);
         match (check.deferred_until.is_some(), counts) {
             (true, true) => {
                 core.stores.charge_unawaited(charge, limit.is_local, core.clock.now());
                 // The answer does not wait for the store, so its headers go by the earlier peek.
-                verdict.remaining = verdict.remaining.saturating_sub(charge.cost);
+                verdict.remaining = verdict.remaining.saturating_sub(charge.cost_u64());
                 if verdict.wait.is_zero() {
                     verdict.wait = charge.rule.window();
                 }

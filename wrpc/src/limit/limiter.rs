@@ -6,7 +6,7 @@ use http::HeaderMap;
 
 use super::{
     AfterLimits, Decision, Headers, LimiterBuilder, Plan, Policy,
-    counters::{Charge, Keyspace, Outcome, Verdict},
+    counters::{Charge, Keyspace, Outcome, Verdict64},
     headers,
     keys::{AddressRules, KeyInputs, Resolved},
     lookups::Lookups,
@@ -145,7 +145,7 @@ impl Policy {
     #[cold]
     pub(super) fn free_charge_if_shadow(&self, error: Error, space: &Keyspace) -> Result<Charge, Error> {
         self.skip_if_shadow(error)?;
-        Ok(Charge::new(space.key(&[]), self.rule).with_cost(0).with_shadow(true))
+        Ok(Charge::new(space.key(&[]), self.rule).with_cost_u64(0).with_shadow(true))
     }
 }
 
@@ -182,11 +182,11 @@ impl Deref for LimiterInner {
 impl LimiterCore {
     /// Tells metrics, headers and callbacks of a charge that was taken.
     #[inline]
-    pub(super) fn report_allowed(&self, buckets: &Arc<Buckets>, charge: &Charge, verdict: &Verdict, cx: &Context) {
+    pub(super) fn report_allowed(&self, buckets: &Arc<Buckets>, charge: &Charge, verdict: &Verdict64, cx: &Context) {
         buckets.count(Outcome::Allowed);
         headers::record(cx, buckets, charge, verdict);
         if !self.callbacks.allowed.is_empty() {
-            let verdict = Verdict { receipt: None, ..*verdict };
+            let verdict = Verdict64 { receipt: None, ..*verdict };
             self.callbacks.run(cx, &Decision { buckets: Arc::clone(buckets), charge: *charge, verdict });
         }
     }

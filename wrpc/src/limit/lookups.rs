@@ -4,14 +4,14 @@ use std::{
     collections::{HashMap, hash_map::Entry},
     sync::{
         Arc,
-        atomic::{AtomicU32, Ordering::SeqCst},
+        atomic::{AtomicU64, Ordering::SeqCst},
     },
 };
 
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Key, Verdict};
+use super::{Key, Verdict64};
 use crate::Result;
 
 /// The lookups of this node that are running or waiting, by bucket.
@@ -26,7 +26,7 @@ struct Bucket {
 
 #[derive(Default)]
 struct Gate {
-    running: AtomicU32,
+    running: AtomicU64,
     ended: Notify,
 }
 
@@ -42,9 +42,9 @@ impl Lookups {
     /// Waits until `peek` refuses, or finds room for this lookup even if every running one turns out to be a guess.
     ///
     /// A lookup waits instead of being refused, so a burst of valid tokens passes in full.
-    pub(super) async fn acquire<F>(&self, key: Key, peek: impl Fn() -> F) -> Result<(Verdict, LookupPermit)>
+    pub(super) async fn acquire<F>(&self, key: Key, peek: impl Fn() -> F) -> Result<(Verdict64, LookupPermit)>
     where
-        F: Future<Output = Result<Verdict>>,
+        F: Future<Output = Result<Verdict64>>,
     {
         let mut permit = self.join(key);
         loop {

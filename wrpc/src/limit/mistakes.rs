@@ -10,7 +10,7 @@ impl Policy {
         }
         match self.cost {
             Cost::Fixed(0) => return Some("`cost` must be at least 1; to leave calls uncounted, use `exempt`"),
-            Cost::Fixed(cost) if cost > self.rule.capacity() => {
+            Cost::Fixed(cost) if cost > self.rule.capacity_u64() => {
                 return Some("`cost` is above the limit (or a token bucket's `burst`), so no call could ever pass");
             }
             _ => {}

@@ -64,8 +64,8 @@ pub use args::ArgValues;
 pub use args::KeyValue;
 pub use builder::LimiterBuilder;
 pub use counters::{
-    Algorithm, Charge, Key, Keyspace, MemoryStore, OnStoreError, Outcome, Part, Penalty, Receipt, Rule, Store,
-    StoreError, Verdict, Verdicts, conformance,
+    Algorithm, Charge, Feature, Key, Keyspace, MemoryStore, OnStoreError, Outcome, Part, Penalty, Receipt, Rule, Store,
+    StoreError, Verdict, Verdict64, Verdicts, Verdicts64, conformance,
 };
 #[cfg(feature = "redis")]
 pub use counters::{RedisStore, RedisStoreBuilder};

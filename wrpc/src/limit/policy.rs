@@ -4,7 +4,7 @@ use std::{fmt, mem::discriminant, slice, time::Duration};
 
 use super::{
     KeyValue, Resolver, Stage,
-    counters::{Algorithm, OnStoreError, Penalty, Rule},
+    counters::{Algorithm, MAX_LIMIT, OnStoreError, Penalty, Rule},
 };
 use crate::Error;
 
@@ -81,14 +81,14 @@ pub enum Count {
 /// One caller's limit and window, as a [`limit_with`](Policy::limit_with) function gives them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Quota {
-    limit: u32,
+    limit: u64,
     window: Duration,
-    burst: Option<u32>,
+    burst: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Cost {
-    Fixed(u32),
+    Fixed(u64),
     From(&'static str),
 }
 
@@ -108,9 +108,9 @@ impl<T> Function<T> {
 
 impl Policy {
     /// At most `limit` calls from one address in any `window`.
-    pub const fn new(limit: u32, window: Duration) -> Self {
+    pub const fn new(limit: u64, window: Duration) -> Self {
         Self {
-            rule: Rule::new(limit, window),
+            rule: Rule::new(0, window).with_limit_u64(limit),
             name: None,
             keys: [KeyBy::Ip; MAX_KEYS],
             key_count: 0,
@@ -153,12 +153,12 @@ impl Policy {
     }
 
     /// Sets how much a token bucket holds; by default, the limit.
-    pub const fn burst(self, burst: u32) -> Self {
-        Self { rule: self.rule.with_burst(burst), ..self }
+    pub const fn burst(self, burst: u64) -> Self {
+        Self { rule: self.rule.with_burst_u64(burst), ..self }
     }
 
     /// Sets what one call uses up; by default, 1.
-    pub const fn cost(self, cost: u32) -> Self {
+    pub const fn cost(self, cost: u64) -> Self {
         Self { cost: Cost::Fixed(cost), ..self }
     }
 
@@ -327,7 +327,7 @@ impl AsRef<[Self]> for Policy {
 /// A summary for people: `5 per 1m by ip`.
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} per {}", self.rule.limit(), humantime::format_duration(self.rule.window()))?;
+        write!(f, "{} per {}", self.rule.limit_u64(), humantime::format_duration(self.rule.window()))?;
         for (index, key) in self.keys().iter().enumerate() {
             f.write_str(if index == 0 { " by " } else { " and " })?;
             match key {
@@ -344,7 +344,7 @@ impl fmt::Display for Policy {
         match self.rule.algorithm() {
             Algorithm::Sliding => {}
             Algorithm::Fixed => f.write_str(", in fixed windows")?,
-            Algorithm::TokenBucket => write!(f, ", in bursts of {}", self.rule.capacity())?,
+            Algorithm::TokenBucket => write!(f, ", in bursts of {}", self.rule.capacity_u64())?,
         }
         if self.shadow { f.write_str(" (shadow)") } else { Ok(()) }
     }
@@ -361,19 +361,19 @@ impl Count {
 }
 
 impl Quota {
-    /// At most `limit` in a `window`. A limit of 0 refuses every call.
-    pub const fn new(limit: u32, window: Duration) -> Self {
+    /// At most `limit` in a `window`. A limit of 0 refuses every call, and one above 9 × 10<sup>15</sup> counts as that.
+    pub const fn new(limit: u64, window: Duration) -> Self {
         Self { limit, window, burst: None }
     }
 
     /// Replaces a token bucket's `burst` too.
     #[must_use]
-    pub const fn burst(self, burst: u32) -> Self {
+    pub const fn burst(self, burst: u64) -> Self {
         Self { burst: Some(burst), ..self }
     }
 
     pub(super) fn apply(self, rule: Rule) -> Rule {
-        let rule = rule.with_limit(self.limit).with_window(self.window);
-        self.burst.map_or(rule, |burst| rule.with_burst(burst))
+        let rule = rule.with_limit_u64(self.limit.min(MAX_LIMIT)).with_window(self.window);
+        self.burst.map_or(rule, |burst| rule.with_burst_u64(burst.min(MAX_LIMIT)))
     }
 }

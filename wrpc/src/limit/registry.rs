@@ -15,6 +15,7 @@ use super::{
     counters::{Keyspace, Outcome},
     keys::ExactKeys,
     policy::Cost,
+    stores::Stores,
 };
 
 /// Numbers from configuration that replace those of a declared policy. What is left out stays as declared.
@@ -35,12 +36,12 @@ use super::{
 #[serde(default, deny_unknown_fields)]
 pub struct Override {
     /// How much passes in one window.
-    pub limit: Option<u32>,
+    pub limit: Option<u64>,
     /// The window, written as in `"90s"` or `"1 hour"`.
     #[serde(deserialize_with = "duration")]
     pub window: Option<Duration>,
     /// How much a token bucket holds.
-    pub burst: Option<u32>,
+    pub burst: Option<u64>,
     /// How many refusals lead to a ban.
     pub ban: Option<u32>,
     /// How long a ban lasts, written like the window.
@@ -65,9 +66,9 @@ fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duratio
 impl Override {
     fn apply(&self, mut policy: Policy) -> Policy {
         let rule = &mut policy.rule;
-        *rule = self.limit.map_or(*rule, |limit| rule.with_limit(limit));
+        *rule = self.limit.map_or(*rule, |limit| rule.with_limit_u64(limit));
         *rule = self.window.map_or(*rule, |window| rule.with_window(window));
-        *rule = self.burst.map_or(*rule, |burst| rule.with_burst(burst));
+        *rule = self.burst.map_or(*rule, |burst| rule.with_burst_u64(burst));
         *rule = self.ban.map_or(*rule, |ban| rule.with_ban(ban));
         *rule = self.ban_for.map_or(*rule, |duration| rule.with_ban_for(duration));
         policy.shadow = self.shadow.unwrap_or(policy.shadow);
@@ -117,18 +118,18 @@ pub(super) struct Registered {
 }
 
 /// Holds an entry for each name in the program, and so needs no other bound.
-#[derive(Debug)]
 pub(super) struct Registry {
     overrides: BTreeMap<String, Override>,
     names: RwLock<BTreeMap<Box<str>, FirstUse>>,
+    stores: Stores,
 }
 
 /// The first policy to take a name, and where it was declared.
 type FirstUse = (Registered, Box<str>);
 
 impl Registry {
-    pub(super) fn new(overrides: BTreeMap<String, Override>) -> Self {
-        Self { overrides, names: RwLock::default() }
+    pub(super) fn new(overrides: BTreeMap<String, Override>, stores: Stores) -> Self {
+        Self { overrides, names: RwLock::default(), stores }
     }
 
     /// Registers the policies of one place. Those without a name are called `default_name`, `default_name#2` and so on.
@@ -157,6 +158,9 @@ impl Registry {
             return Err(format!("the override of the limit {name:?} ({location}): {mistake}"));
         }
         let is_local = policy.counts_by_connection();
+        if !is_local {
+            self.stores.fit(&policy).map_err(|mistake| format!("the limit {name:?} ({location}): {mistake}"))?;
+        }
         let join = |(first, first_location): &FirstUse| match first.policy.agrees_with(&policy) {
             true => Ok(Registered { policy, buckets: Arc::clone(&first.buckets), is_local }),
             false => Err(format!(

@@ -5,11 +5,14 @@ use std::{any::Any, sync::Arc, time::Duration};
 use futures_util::FutureExt;
 use tokio::runtime::Handle;
 
-use super::counters::{Charge, MemoryStore, Receipt, Store, StoreError, Verdict, Verdicts, guarded};
+use super::{
+    Policy,
+    counters::{Charge, Feature, MemoryStore, Receipt, Store, StoreError, Verdict64, Verdicts64, guarded},
+};
 use crate::{Eager, Error, Result};
 
 /// This node's memory, and the application's store if that is something else.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Stores {
     pub(super) node: MemoryStore,
     shared: Option<Arc<dyn Store>>,
@@ -27,6 +30,20 @@ impl Stores {
         self.shared.is_some()
     }
 
+    /// Says what is missing, if the application's store lacks `feature`.
+    pub(super) fn require(&self, feature: Feature) -> Result<(), String> {
+        match self.pick(false).supports(feature) {
+            true => Ok(()),
+            false => Err(format!("it needs `Feature::{feature:?}`, which the limit store does not support")),
+        }
+    }
+
+    /// Says what is missing, if the application's store cannot count for `policy`.
+    pub(super) fn fit(&self, policy: &Policy) -> Result<(), String> {
+        let needs = [(policy.rule.is_large(), Feature::LargeNumbers)];
+        needs.into_iter().filter(|(is_needed, _)| *is_needed).try_for_each(|(_, feature)| self.require(feature))
+    }
+
     pub(super) fn pick(&self, is_local: bool) -> &dyn Store {
         self.shared.as_deref().filter(|_| !is_local).unwrap_or(&self.node)
     }
@@ -34,16 +51,16 @@ impl Stores {
     /// Takes all charges or none; the first `is_local` of them are counted in this node's memory.
     ///
     /// If one of those refuses, the shared store is spared the question, and only they have verdicts.
-    pub(super) fn charge(&self, charges: &[Charge], is_local: usize, now: Duration) -> Eager<'_, Result<Verdicts>> {
+    pub(super) fn charge(&self, charges: &[Charge], is_local: usize, now: Duration) -> Eager<'_, Result<Verdicts64>> {
         let (local, remote) = charges.split_at(is_local);
         let Some(shared) = self.shared.as_ref().filter(|_| !remote.is_empty()) else {
             return Eager::now(Ok(self.node.charge_all(charges, now)));
         };
-        let mut verdicts = if local.is_empty() { Verdicts::new() } else { self.node.charge_all(local, now) };
+        let mut verdicts = if local.is_empty() { Verdicts64::new() } else { self.node.charge_all(local, now) };
         if is_refused(local, &verdicts) {
             return Eager::now(Ok(verdicts));
         }
-        let answer = match shared.charge(remote, now).try_now() {
+        let answer = match shared.charge_u64(remote, now).try_now() {
             Ok(answer) if local.is_empty() => return Eager::now(answer.map_err(|_| denied())),
             Ok(answer) => Eager::now(answer),
             Err(answer) => answer,
@@ -61,12 +78,12 @@ impl Stores {
         })
     }
 
-    pub(super) async fn peek(&self, charge: &Charge, is_local: bool, now: Duration) -> Result<Verdict> {
-        self.pick(is_local).peek(charge, now).await.map_err(|_| denied())
+    pub(super) async fn peek(&self, charge: &Charge, is_local: bool, now: Duration) -> Result<Verdict64> {
+        self.pick(is_local).peek_u64(charge, now).await.map_err(|_| denied())
     }
 
     pub(super) fn charge_unawaited(&self, charge: Charge, is_local: bool, now: Duration) {
-        self.detach(is_local, move |store| store.charge(&[charge], now));
+        self.detach(is_local, move |store| store.charge_u64(&[charge], now));
     }
 
     /// If this fails, the charge just stays until its window ends.
@@ -90,7 +107,7 @@ impl Stores {
     }
 }
 
-pub(super) fn is_refused(charges: &[Charge], verdicts: &Verdicts) -> bool {
+pub(super) fn is_refused(charges: &[Charge], verdicts: &Verdicts64) -> bool {
     charges.iter().zip(verdicts).any(|(charge, verdict)| !charge.shadow && !verdict.is_allowed())
 }
 

@@ -95,3 +95,17 @@ macro_rules! __if_schema {
 macro_rules! __if_schema {
     ($($code:tt)*) => {};
 }
+
+/// Lets through the types that `as u64` converts without loss. A `const fn` cannot call `into`.
+pub const fn unsigned<T: Unsigned>(number: T) -> T {
+    number
+}
+
+/// The types of constant that a limit or a cost may have.
+#[diagnostic::on_unimplemented(message = "a limit, burst or cost is an unsigned whole number, not `{Self}`")]
+pub trait Unsigned: Copy {}
+
+impl Unsigned for u16 {}
+impl Unsigned for u32 {}
+impl Unsigned for u64 {}
+impl Unsigned for usize {}

@@ -67,7 +67,7 @@ enum Details {
 #[serde(rename_all = "camelCase")]
 pub(crate) struct LimitDetails {
     pub(crate) retry_after_ms: u64,
-    pub(crate) limit: u32,
+    pub(crate) limit: u64,
     pub(crate) policy: Box<str>,
 }
 

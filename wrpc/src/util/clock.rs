@@ -28,7 +28,8 @@ struct Manual {
     elapsed: watch::Sender<Duration>,
 }
 
-static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
+/// The moment from which the system's clock counts, and the same by the kernel's count of microseconds.
+static ORIGIN: LazyLock<(Instant, u64)> = LazyLock::new(|| (Instant::now(), kernel::micros()));
 
 impl Clock {
     /// The system's clock.
@@ -38,7 +39,12 @@ impl Clock {
 
     /// A clock that stands still until it is [advanced](Self::advance).
     pub fn manual() -> Self {
-        Self(Some(Arc::new(Manual { started: SystemTime::now(), elapsed: watch::Sender::default() })))
+        Self::manual_at(SystemTime::now())
+    }
+
+    /// A [manual](Self::manual) clock whose [date and time](Self::wall) start at `wall`.
+    pub fn manual_at(wall: SystemTime) -> Self {
+        Self(Some(Arc::new(Manual { started: wall, elapsed: watch::Sender::default() })))
     }
 
     /// Moves a manual clock forward, and wakes what was waiting for that time.
@@ -56,8 +62,17 @@ impl Clock {
     #[inline]
     pub fn now(&self) -> Duration {
         match &self.0 {
-            None => ORIGIN.elapsed(),
+            None => ORIGIN.0.elapsed(),
             Some(manual) => *manual.elapsed.borrow(),
+        }
+    }
+
+    /// [`now`](Self::now) in microseconds, as of the kernel's last tick where that is quicker to read. It is never ahead.
+    #[inline]
+    pub(crate) fn coarse_micros(&self) -> u64 {
+        match self.0.is_none().then(kernel::coarse_micros).flatten() {
+            Some(micros) => micros.saturating_sub(ORIGIN.1),
+            None => self.now().as_micros().try_into().unwrap_or(u64::MAX),
         }
     }
 
@@ -95,6 +110,39 @@ impl Clock {
     }
 }
 
+/// The clock behind `Instant`.
+#[cfg(target_os = "linux")]
+mod kernel {
+    use rustix::time::{ClockId, clock_gettime};
+
+    /// Rounded up, so that no time since then comes out too long.
+    pub(super) fn micros() -> u64 {
+        read(ClockId::Monotonic) + 1
+    }
+
+    #[inline]
+    pub(super) fn coarse_micros() -> Option<u64> {
+        Some(read(ClockId::MonotonicCoarse))
+    }
+
+    #[inline]
+    fn read(clock: ClockId) -> u64 {
+        let time = clock_gettime(clock);
+        time.tv_sec as u64 * 1_000_000 + time.tv_nsec as u64 / 1_000
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod kernel {
+    pub(super) fn micros() -> u64 {
+        0
+    }
+
+    pub(super) fn coarse_micros() -> Option<u64> {
+        None
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::future::{pending, ready};
@@ -102,6 +150,18 @@ mod tests {
     use futures_util::FutureExt;
 
     use super::*;
+
+    #[test]
+    fn the_coarse_time_is_never_ahead_and_moves_on() {
+        let clock = Clock::system();
+        let start = clock.now().as_micros() as u64;
+        while let coarse = clock.coarse_micros()
+            && coarse <= start
+        {
+            assert!(u128::from(coarse) <= clock.now().as_micros());
+        }
+        assert!(u128::from(clock.coarse_micros()) <= clock.now().as_micros());
+    }
 
     #[test]
     fn a_timeout_counts_from_its_call_and_yields_to_work_that_is_ready() {

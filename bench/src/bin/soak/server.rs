@@ -100,7 +100,7 @@ impl Soak {
 pub(crate) async fn serve(nats: &str) -> Result {
     tracing_subscriber::fmt().with_writer(io::stderr).init();
     // All of the traffic has one address.
-    let unlimited = Override { limit: Some(u32::MAX), ..Override::default() };
+    let unlimited = Override { limit: Some(u32::MAX.into()), ..Override::default() };
     let overrides = ["signaling", "signaling-rooms", "signaling-peer"].map(|policy| (policy, unlimited));
     let router = Router::builder().unit(Soak).unit(Signaling::host_only().public());
     let router = router.limiter(|limiter| limiter.overrides(overrides)).build()?;

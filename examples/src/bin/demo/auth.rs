@@ -23,8 +23,8 @@ struct SignedIn {
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Bucket {
-    limit: u32,
-    remaining: u32,
+    limit: u64,
+    remaining: u64,
     window_ms: u128,
     /// Until the next attempt comes back.
     wait_ms: u128,

@@ -5,10 +5,10 @@ use std::{any::Any, sync::Arc, time::Duration};
 use smallvec::SmallVec;
 
 use super::{
-    Charge, MemoryStore, OnStoreError, Outcome, Receipt, Store, StoreError, Verdict, Verdicts,
+    Charge, Feature, MemoryStore, OnStoreError, Outcome, Receipt, Store, StoreError, Verdict64, Verdicts64,
     breaker::{Breaker, Remote, with_deadline},
     refusals::RefusalCache,
-    store::Stamp,
+    store::{Stamp, narrow_methods},
     undercount::Undercount,
 };
 use crate::Eager;
@@ -39,7 +39,7 @@ impl<S: Store> Remote for CustomStore<S> {
     }
 
     async fn probe(&self, charge: &Charge, now: Duration) -> Result<(), StoreError> {
-        with_deadline(DEADLINE, self.0.peek(charge, now)).await.map(drop)
+        with_deadline(DEADLINE, self.0.peek_u64(charge, now)).await.map(drop)
     }
 }
 
@@ -70,7 +70,7 @@ impl<R: Remote> Failover<R> {
     }
 
     /// Whether this node's own count must admit the charge, given the remote store's verdict if there is one.
-    fn is_judged_locally(&self, charge: &Charge, remote: Option<&Verdict>, now: Duration) -> bool {
+    fn is_judged_locally(&self, charge: &Charge, remote: Option<&Verdict64>, now: Duration) -> bool {
         self.undercount.observe_incidents(self.breaker.failures() + self.breaker.remote().disruptions(), now);
         is_local(charge) && remote.is_none_or(|remote| remote.is_allowed() && self.undercount.affects(charge, now))
     }
@@ -81,9 +81,9 @@ impl<R: Remote> Failover<R> {
     fn decide(
         &self,
         charges: &[Charge],
-        remote: PerCharge<Option<Verdict>>,
+        remote: PerCharge<Option<Verdict64>>,
         now: Duration,
-    ) -> (Verdicts, Vec<(Charge, Receipt)>) {
+    ) -> (Verdicts64, Vec<(Charge, Receipt)>) {
         let local = self.judge_locally(charges, &remote, now);
         let is_stopped = any_stops_others(charges, &remote) || any_stops_others(charges, &local);
         let mut refunds = Vec::new();
@@ -92,7 +92,7 @@ impl<R: Remote> Failover<R> {
             let is_refused = is_stopped || local.as_ref().is_some_and(|local| !local.is_allowed());
             if let Some(receipt) = remote.receipt.take_if(|_| is_refused) {
                 refunds.push((*charge, receipt));
-                remote.remaining = remote.remaining.saturating_add(charge.cost);
+                remote.remaining = remote.remaining.saturating_add(charge.cost_u64());
             }
             match local {
                 Some(local) => stricter(remote, local),
@@ -106,10 +106,10 @@ impl<R: Remote> Failover<R> {
     fn judge_locally(
         &self,
         charges: &[Charge],
-        remote: &[Option<Verdict>],
+        remote: &[Option<Verdict64>],
         now: Duration,
-    ) -> PerCharge<Option<Verdict>> {
-        let mut verdicts: PerCharge<Option<Verdict>> = charges.iter().map(|_| None).collect();
+    ) -> PerCharge<Option<Verdict64>> {
+        let mut verdicts: PerCharge<Option<Verdict64>> = charges.iter().map(|_| None).collect();
         let is_judged = |&index: &usize| self.is_judged_locally(&charges[index], remote[index].as_ref(), now);
         let indices: PerCharge<usize> = (0..charges.len()).filter(is_judged).collect();
         if indices.is_empty() {
@@ -136,7 +136,7 @@ impl<R: Remote> Failover<R> {
     }
 
     /// Repeats in this node's memory what the remote store has counted.
-    fn mirror(&self, charge: &Charge, mut verdict: Verdict, now: Duration) -> Verdict {
+    fn mirror(&self, charge: &Charge, mut verdict: Verdict64, now: Duration) -> Verdict64 {
         match &mut verdict.receipt {
             _ if !is_local(charge) => {}
             Some(receipt) => receipt.local = self.local.record(charge, now),
@@ -146,20 +146,42 @@ impl<R: Remote> Failover<R> {
         verdict
     }
 
-    fn fall_back(&self, charges: &[Charge], error: StoreError, now: Duration) -> Result<Verdicts, StoreError> {
+    /// Answers a peek by the remote store's answer and this node's own count.
+    fn decide_peek(
+        &self,
+        charge: &Charge,
+        remote: Result<Verdict64, StoreError>,
+        now: Duration,
+    ) -> Result<Verdict64, StoreError> {
+        let is_judged = self.is_judged_locally(charge, remote.as_ref().ok(), now);
+        match (remote, is_judged.then(|| self.local.peek_one(charge, now))) {
+            (Ok(remote), own) => Ok(own.into_iter().fold(remote, stricter)),
+            (Err(_), Some(own)) => Ok(self.refusals.unexpired(charge, now).into_iter().fold(own, stricter)),
+            (Err(error), None) if fails_closed(charge) => Err(error),
+            (Err(_), None) => Ok(uncounted(charge)),
+        }
+    }
+
+    fn fall_back(&self, charges: &[Charge], error: StoreError, now: Duration) -> Result<Verdicts64, StoreError> {
         if charges.iter().any(fails_closed) {
             return Err(error);
         }
         Ok(self.decide(charges, charges.iter().map(|_| None).collect(), now).0)
     }
 
-    fn cached_refusal(&self, charges: &[Charge], now: Duration) -> Option<Verdicts> {
+    fn cached_refusal(&self, charges: &[Charge], now: Duration) -> Option<Verdicts64> {
         self.refusals.recent_verdicts(charges, now, |charge| self.local.peek_one(charge, now))
     }
 }
 
 impl<R: Remote> Store for Failover<R> {
-    fn charge(&self, charges: &[Charge], now: Duration) -> Eager<'_, Result<Verdicts, StoreError>> {
+    narrow_methods!();
+
+    fn supports(&self, feature: Feature) -> bool {
+        self.remote().supports(feature)
+    }
+
+    fn charge_u64(&self, charges: &[Charge], now: Duration) -> Eager<'_, Result<Verdicts64, StoreError>> {
         if let Some(verdicts) = self.cached_refusal(charges, now) {
             return Eager::now(Ok(verdicts));
         }
@@ -171,7 +193,7 @@ impl<R: Remote> Store for Failover<R> {
             return Eager::now(self.fall_back(charges, still_down(), now));
         }
         let sequences = self.refusals.sequences(&sent);
-        let operation = self.remote().charge(&sent, now);
+        let operation = self.remote().charge_u64(&sent, now);
         let charges = PerCharge::from_slice(charges);
         Eager::later(async move {
             let answers = match self.breaker.call(operation, &sent, now).await {
@@ -196,28 +218,20 @@ impl<R: Remote> Store for Failover<R> {
         })
     }
 
-    fn peek(&self, &charge: &Charge, now: Duration) -> Eager<'_, Result<Verdict, StoreError>> {
+    fn peek_u64(&self, &charge: &Charge, now: Duration) -> Eager<'_, Result<Verdict64, StoreError>> {
         if let Some(refusal) = self.cached_refusal(&[charge], now).and_then(|mut verdicts| verdicts.pop()) {
             return Eager::now(Ok(refusal));
         }
-        let decide = move |remote: Result<Verdict, StoreError>| {
-            let is_judged = self.is_judged_locally(&charge, remote.as_ref().ok(), now);
-            match (remote, is_judged.then(|| self.local.peek_one(&charge, now))) {
-                (Ok(remote), own) => Ok(own.into_iter().fold(remote, stricter)),
-                (Err(_), Some(own)) => Ok(self.refusals.unexpired(&charge, now).into_iter().fold(own, stricter)),
-                (Err(error), None) if fails_closed(&charge) => Err(error),
-                (Err(_), None) => Ok(uncounted(&charge)),
-            }
-        };
+        let decide = move |remote| self.decide_peek(&charge, remote, now);
         if self.breaker.is_open_for(&charge) {
             return Eager::now(decide(Err(still_down())));
         }
-        let operation = self.remote().peek(&charge, now);
+        let operation = self.remote().peek_u64(&charge, now);
         Eager::later(async move { decide(self.breaker.call(operation, &[charge], now).await) })
     }
 
     fn refund(&self, &charge: &Charge, receipt: Receipt, now: Duration) -> Eager<'_, Result<(), StoreError>> {
-        self.local.give_back(&charge, receipt.local, now);
+        self.local.give_back(&charge, receipt.local, 0, now);
         self.refusals.record_refund(&charge);
         if receipt.stamp == Stamp::NONE {
             return Eager::now(Ok(()));
@@ -227,6 +241,29 @@ impl<R: Remote> Store for Failover<R> {
         }
         let operation = self.remote().refund(&charge, receipt, now);
         Eager::later(async move { self.breaker.call(operation, &[charge], now).await })
+    }
+
+    fn settle(
+        &self,
+        &charge: &Charge,
+        receipt: Option<Receipt>,
+        cost: u64,
+        now: Duration,
+    ) -> Eager<'_, Result<Verdict64, StoreError>> {
+        if is_local(&charge) {
+            self.local.settle_one(&charge, receipt.as_ref().map_or(Stamp::NONE, |receipt| receipt.local), cost, now);
+        }
+        if cost < charge.cost_u64() {
+            self.refusals.record_refund(&charge);
+        }
+        let next = Charge::new(charge.key, charge.rule.forgiving()).with_shadow(charge.shadow);
+        if self.breaker.is_open_for(&charge) {
+            self.undercount.record_miss(now);
+            return Eager::now(self.decide_peek(&next, Err(still_down()), now));
+        }
+        let operation =
+            self.remote().settle(&charge, receipt.filter(|receipt| receipt.stamp != Stamp::NONE), cost, now);
+        Eager::later(async move { self.decide_peek(&next, self.breaker.call(operation, &[charge], now).await, now) })
     }
 
     fn reset(&self, &charge: &Charge, now: Duration) -> Eager<'_, Result<(), StoreError>> {
@@ -241,24 +278,24 @@ impl<R: Remote> Store for Failover<R> {
 }
 
 /// Combines two verdicts on one charge. If both allow it and `other` has a receipt, that is the local half.
-fn stricter(one: Verdict, other: Verdict) -> Verdict {
+fn stricter(one: Verdict64, other: Verdict64) -> Verdict64 {
     match (one.is_allowed(), other.is_allowed()) {
         (true, false) => other,
         (false, true) => one,
         (false, false) => {
             let outcome = if one.outcome == Outcome::Banned { one.outcome } else { other.outcome };
-            Verdict { outcome, wait: one.wait.max(other.wait), ..other }
+            Verdict64 { outcome, wait: one.wait.max(other.wait), ..other }
         }
         (true, true) => {
             let local = other.receipt.map_or(Stamp::NONE, |receipt| receipt.local);
             let receipt = one.receipt.map(|receipt| Receipt { local, ..receipt });
             let wait = if other.remaining < one.remaining { other.wait } else { one.wait };
-            Verdict { remaining: one.remaining.min(other.remaining), wait, receipt, ..one }
+            Verdict64 { remaining: one.remaining.min(other.remaining), wait, receipt, ..one }
         }
     }
 }
 
-fn any_stops_others(charges: &[Charge], verdicts: &[Option<Verdict>]) -> bool {
+fn any_stops_others(charges: &[Charge], verdicts: &[Option<Verdict64>]) -> bool {
     charges.iter().zip(verdicts).any(|(charge, verdict)| verdict.as_ref().is_some_and(|it| charge.stops_others(it)))
 }
 
@@ -275,6 +312,6 @@ fn still_down() -> StoreError {
     StoreError::new("it has not worked since an earlier failure")
 }
 
-fn uncounted(charge: &Charge) -> Verdict {
-    Verdict::new(Outcome::Allowed, &charge.rule, charge.rule.capacity(), 0)
+fn uncounted(charge: &Charge) -> Verdict64 {
+    Verdict64::new(Outcome::Allowed, &charge.rule, charge.rule.capacity_u64(), 0)
 }

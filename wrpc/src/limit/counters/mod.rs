@@ -18,5 +18,6 @@ pub use key::{Key, Keyspace, Part};
 pub use memory::MemoryStore;
 #[cfg(feature = "redis")]
 pub use redis::{RedisStore, RedisStoreBuilder};
+pub(super) use rule::MAX_LIMIT;
 pub use rule::{Algorithm, OnStoreError, Penalty, Rule};
-pub use store::{Charge, Outcome, Receipt, Store, StoreError, Verdict, Verdicts};
+pub use store::{Charge, Feature, Outcome, Receipt, Store, StoreError, Verdict, Verdict64, Verdicts, Verdicts64};

@@ -7,7 +7,7 @@ use foldhash::quality::RandomState;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 
-use super::{Charge, Outcome, Penalty, Rule, Verdict, Verdicts, rule::micros};
+use super::{Charge, Outcome, Penalty, Rule, Verdict64, Verdicts64, rule::micros};
 
 /// How long a refund or reset on another node can go unnoticed while the store answers.
 const CACHE_TTL: Duration = Duration::from_secs(1);
@@ -38,7 +38,7 @@ struct Stripe {
 struct Refusal {
     counter: u128,
     rule: Rule,
-    cost: u32,
+    cost: u64,
     outcome: Outcome,
     sequence: Sequence,
     at: Duration,
@@ -57,15 +57,15 @@ impl RefusalCache {
         &self,
         charges: &[Charge],
         now: Duration,
-        estimate: impl Fn(&Charge) -> Verdict,
-    ) -> Option<Verdicts> {
+        estimate: impl Fn(&Charge) -> Verdict64,
+    ) -> Option<Verdicts64> {
         // The store has to see every attempt that could lead to a penalty or ban.
         if charges.iter().any(|charge| charge.rule.counts_refusals() || is_named_twice(charge, charges)) {
             return None;
         }
         let recent = |charge: &Charge| {
             let refusal = self.find(charge, now).filter(|refusal| !refusal.is_stale);
-            refusal.filter(|refusal| refusal.cost == charge.cost && now < refusal.at + CACHE_TTL)
+            refusal.filter(|refusal| refusal.cost == charge.cost_u64() && now < refusal.at + CACHE_TTL)
         };
         let refusals: SmallVec<[_; 2]> = charges.iter().map(recent).collect();
         if !charges.iter().zip(&refusals).any(|(charge, refusal)| !charge.shadow && refusal.is_some()) {
@@ -74,13 +74,13 @@ impl RefusalCache {
         let verdicts = charges.iter().zip(refusals).map(|(charge, refusal)| match refusal {
             Some(refusal) => Some(refusal.verdict(charge, now)),
             // If this one may be refused as well, its wait may be the longest, and only the store knows it.
-            None => Some(estimate(charge)).filter(Verdict::is_allowed),
+            None => Some(estimate(charge)).filter(Verdict64::is_allowed),
         });
         verdicts.collect()
     }
 
     /// The store's last refusal of this charge, however old, if its wait has not ended.
-    pub(super) fn unexpired(&self, charge: &Charge, now: Duration) -> Option<Verdict> {
+    pub(super) fn unexpired(&self, charge: &Charge, now: Duration) -> Option<Verdict64> {
         self.find(charge, now).map(|refusal| refusal.verdict(charge, now))
     }
 
@@ -94,16 +94,16 @@ impl RefusalCache {
         charges.iter().map(sequence).collect()
     }
 
-    pub(super) fn remember(&self, charges: &[Charge], sequences: &[Sequence], verdicts: &[Verdict], at: Duration) {
+    pub(super) fn remember(&self, charges: &[Charge], sequences: &[Sequence], verdicts: &[Verdict64], at: Duration) {
         for ((charge, &sequence), verdict) in charges.iter().zip(sequences).zip(verdicts) {
-            let (&Charge { rule, cost, .. }, counter) = (charge, charge.counter());
+            let (rule, cost, counter) = (charge.rule, charge.cost_u64(), charge.counter());
             let mut stripe = self.stripe(charge);
             for known in stripe.refusals.iter_mut().filter(|known| known.counter == counter) {
                 known.is_stale |= known.rule != rule;
             }
             if verdict.is_allowed() {
                 stripe.refusals.retain(|known| !known.covers(charge) || known.sequence > sequence);
-            } else if cost <= rule.capacity() && !is_named_twice(charge, charges) {
+            } else if cost <= rule.capacity_u64() && !is_named_twice(charge, charges) {
                 let until = at.saturating_add(verdict.wait);
                 stripe.keep(Refusal {
                     counter,
@@ -133,7 +133,7 @@ impl RefusalCache {
 
     fn find(&self, charge: &Charge, now: Duration) -> Option<Refusal> {
         let applies =
-            |known: &Refusal| known.covers(charge) && (known.is_ban_or_penalty() || known.cost <= charge.cost);
+            |known: &Refusal| known.covers(charge) && (known.is_ban_or_penalty() || known.cost <= charge.cost_u64());
         let stripe = self.stripe(charge);
         stripe
             .refusals
@@ -177,8 +177,8 @@ impl Refusal {
         self.outcome == Outcome::Banned || self.rule.penalty() != Penalty::None
     }
 
-    fn verdict(&self, charge: &Charge, now: Duration) -> Verdict {
-        Verdict::new(self.outcome, &charge.rule, 0, micros(self.until.saturating_sub(now.max(self.at))))
+    fn verdict(&self, charge: &Charge, now: Duration) -> Verdict64 {
+        Verdict64::new(self.outcome, &charge.rule, 0, micros(self.until.saturating_sub(now.max(self.at))))
     }
 }
 
@@ -193,7 +193,7 @@ mod tests {
     use crate::limit::counters::{Keyspace, Part};
 
     fn answer(refusals: &RefusalCache, charge: Charge, sequence: &[Sequence], outcome: Outcome, seconds: u64) {
-        let verdict = Verdict::new(outcome, &charge.rule, 0, seconds * 1_000_000);
+        let verdict = Verdict64::new(outcome, &charge.rule, 0, seconds * 1_000_000);
         refusals.remember(&[charge], sequence, &[verdict], Duration::ZERO);
     }
 

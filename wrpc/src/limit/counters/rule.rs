@@ -8,6 +8,18 @@ pub(super) type Micros = u64;
 const MIN_SPAN: Micros = 1_000;
 pub(super) const MAX_SPAN: Micros = 3_660 * 24 * 60 * 60 * 1_000_000;
 
+/// The highest limit. A Lua number holds every whole number up to here, and a little beyond.
+pub(in crate::limit) const MAX_LIMIT: u64 = 9_000_000_000_000_000;
+
+/// The most that a counter holds, debt included.
+pub(super) const MAX_AMOUNT: u64 = (1 << 53) - 1;
+
+/// `number`, or `u32::MAX` if it is larger.
+#[inline]
+pub(super) const fn saturate(number: u64) -> u32 {
+    if number > u32::MAX as u64 { u32::MAX } else { number as u32 }
+}
+
 #[inline]
 pub(super) const fn micros(duration: Duration) -> Micros {
     duration.as_secs().saturating_mul(1_000_000).saturating_add(duration.subsec_micros() as u64)
@@ -26,10 +38,10 @@ pub(super) const fn micros(duration: Duration) -> Micros {
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Rule {
-    limit: u32,
+    limit: u64,
     window: Micros,
     algorithm: Algorithm,
-    burst: Option<u32>,
+    burst: Option<u64>,
     ban: Option<u32>,
     ban_for: Option<Micros>,
     penalty: Penalty,
@@ -39,8 +51,8 @@ pub struct Rule {
 /// The numbers of a rule that may differ between the calls of one key.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Allowance {
-    limit: u32,
-    capacity: u32,
+    limit: u64,
+    capacity: u64,
     window: Micros,
 }
 
@@ -86,7 +98,7 @@ impl Rule {
     /// At most `limit` in any `window`.
     pub const fn new(limit: u32, window: Duration) -> Self {
         Self {
-            limit,
+            limit: limit as u64,
             window: micros(window),
             algorithm: Algorithm::Sliding,
             burst: None,
@@ -99,6 +111,11 @@ impl Rule {
 
     /// Replaces the limit. It may differ from call to call for one key, and what was used stays used.
     pub const fn with_limit(self, limit: u32) -> Self {
+        self.with_limit_u64(limit as u64)
+    }
+
+    /// As [`with_limit`](Self::with_limit), for any limit.
+    pub const fn with_limit_u64(self, limit: u64) -> Self {
         Self { limit, ..self }
     }
 
@@ -114,6 +131,11 @@ impl Rule {
 
     /// Sets how much a token bucket holds; by default, the limit.
     pub const fn with_burst(self, burst: u32) -> Self {
+        self.with_burst_u64(burst as u64)
+    }
+
+    /// As [`with_burst`](Self::with_burst), for any burst.
+    pub const fn with_burst_u64(self, burst: u64) -> Self {
         Self { burst: Some(burst), ..self }
     }
 
@@ -147,6 +169,9 @@ impl Rule {
                 "`burst` applies only to a token bucket: add `algorithm = \"token_bucket\"`, or remove `burst`"
             }
             Self { burst: Some(0), .. } => "`burst` must be at least 1: it is how many calls pass at once",
+            _ if self.limit > MAX_LIMIT || self.capacity_u64() > MAX_LIMIT => {
+                "`limit` and `burst` must be at most 9_000_000_000_000_000"
+            }
             Self { ban_for: Some(_), ban: None, .. } => {
                 "`ban_for` needs `ban`, the number of refusals that lead to a ban, as in `ban = 3`"
             }
@@ -158,8 +183,14 @@ impl Rule {
         })
     }
 
-    /// How much passes in one window.
+    /// How much passes in one window, up to `u32::MAX`.
     pub const fn limit(&self) -> u32 {
+        saturate(self.limit)
+    }
+
+    /// How much passes in one window.
+    #[inline]
+    pub const fn limit_u64(&self) -> u64 {
         self.limit
     }
 
@@ -173,9 +204,14 @@ impl Rule {
         self.algorithm
     }
 
+    /// [`capacity_u64`](Self::capacity_u64), up to `u32::MAX`.
+    pub const fn capacity(&self) -> u32 {
+        saturate(self.capacity_u64())
+    }
+
     /// The most that passes at once, and so the highest cost that can ever pass: the burst, or else the limit.
     #[inline]
-    pub const fn capacity(&self) -> u32 {
+    pub const fn capacity_u64(&self) -> u64 {
         match (self.algorithm, self.burst) {
             (Algorithm::TokenBucket, Some(burst)) if self.limit > 0 => burst,
             _ => self.limit,
@@ -205,6 +241,11 @@ impl Rule {
         self.on_store_error
     }
 
+    /// Whether a store needs [`Feature::LargeNumbers`](super::Feature::LargeNumbers) for it.
+    pub(in crate::limit) fn is_large(&self) -> bool {
+        self.limit.max(self.capacity_u64()) > u32::MAX.into()
+    }
+
     /// The window, held in range so that a rule which was never validated cannot break the arithmetic.
     #[inline]
     pub(super) fn span(&self) -> Micros {
@@ -217,7 +258,7 @@ impl Rule {
     }
 
     pub(super) fn allowance(&self) -> Allowance {
-        Allowance { limit: self.limit, capacity: self.capacity(), window: self.span() }
+        Allowance { limit: self.limit, capacity: self.capacity_u64(), window: self.span() }
     }
 
     /// Whether one counter serves both rules. A window's counter does not depend on the limit, but a bucket does.
@@ -232,7 +273,7 @@ impl Rule {
     /// way leaves them behind, unless they have led to a ban with a length of its own.
     pub(super) fn inherits_refusals(&self, earlier: Allowance, banned: bool) -> bool {
         (banned && self.ban_for.is_some())
-            || (self.limit <= earlier.limit && self.capacity() <= earlier.capacity && self.span() >= earlier.window)
+            || (self.limit <= earlier.limit && self.capacity_u64() <= earlier.capacity && self.span() >= earlier.window)
     }
 
     /// Whether a refusal changes the key's state.

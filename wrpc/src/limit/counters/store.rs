@@ -4,7 +4,7 @@ use std::{error::Error, sync::Arc, time::Duration};
 
 use smallvec::SmallVec;
 
-use super::{Key, Rule};
+use super::{Key, Rule, rule::saturate};
 use crate::Eager;
 
 /// Keeps the counters.
@@ -14,6 +14,9 @@ use crate::Eager;
 /// A store that has to wait takes its operations in the order in which their futures are first polled (or sooner, in
 /// the order of the calls). It only has to report its failures: the router adds the deadline and applies each rule's
 /// [`OnStoreError`](super::OnStoreError).
+///
+/// Four methods are required. The others belong to a [`Feature`], and are called only if the store
+/// [`supports`](Self::supports) it.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), wrpc::limit::StoreError> {
@@ -41,6 +44,64 @@ pub trait Store: Send + Sync + 'static {
 
     /// Forgets what the key of `charge` has used, and lifts its penalty and ban.
     fn reset(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<(), StoreError>>;
+
+    /// Whether the store has this feature. A limit that needs one which the store lacks is refused when it is built.
+    fn supports(&self, feature: Feature) -> bool {
+        let _ = feature;
+        false
+    }
+
+    /// As [`charge`](Self::charge), with [`Feature::LargeNumbers`]. The limiter calls this one.
+    fn charge_u64(&self, charges: &[Charge], now: Duration) -> Eager<'_, Result<Verdicts64, StoreError>> {
+        self.charge(charges, now).map(|verdicts| Ok(verdicts?.into_iter().map(Verdict::widen).collect()))
+    }
+
+    /// As [`peek`](Self::peek), with [`Feature::LargeNumbers`]. The limiter calls this one.
+    fn peek_u64(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<Verdict64, StoreError>> {
+        self.peek(charge, now).map(|verdict| verdict.map(Verdict::widen))
+    }
+
+    /// Changes what `charge` costs to `cost`, in one atomic step. This is [`Feature::Settling`].
+    ///
+    /// A lower cost gives back the difference, as far as it still counts, and only with a `receipt`. A higher one counts
+    /// the difference from now, whether or not it fits. The verdict is that of a peek at a cost of 1 afterwards, with no
+    /// regard to bans and penalties.
+    fn settle(
+        &self,
+        charge: &Charge,
+        receipt: Option<Receipt>,
+        cost: u64,
+        now: Duration,
+    ) -> Eager<'_, Result<Verdict64, StoreError>> {
+        let _ = (charge, receipt, cost, now);
+        Eager::now(Err(StoreError::new("it does not implement `Store::settle`")))
+    }
+}
+
+/// Implements `charge` and `peek` by their 64-bit forms.
+macro_rules! narrow_methods {
+    () => {
+        #[inline]
+        fn charge(&self, charges: &[Charge], now: Duration) -> Eager<'_, Result<$crate::limit::Verdicts, StoreError>> {
+            self.charge_u64(charges, now).map(|verdicts| Ok(verdicts?.into_iter().map(Verdict64::narrow).collect()))
+        }
+
+        fn peek(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<$crate::limit::Verdict, StoreError>> {
+            self.peek_u64(charge, now).map(|verdict| verdict.map(Verdict64::narrow))
+        }
+    };
+}
+pub(super) use narrow_methods;
+
+/// Something that a [`Store`] may or may not be able to do. The built-in stores have all of them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Feature {
+    /// Limits and costs above `u32::MAX`. The store implements [`Store::charge_u64`] and [`Store::peek_u64`], and reads
+    /// the numbers of a [`Charge`] and a [`Rule`] with the methods that end in `_u64`.
+    LargeNumbers,
+    /// Costs that are known afterwards, and costs in bytes. The store implements [`Store::settle`].
+    Settling,
 }
 
 /// A request for some of a key's quota.
@@ -51,8 +112,10 @@ pub struct Charge {
     pub key: Key,
     /// The numbers that hold for this call.
     pub rule: Rule,
-    /// How much. A cost above the rule's [capacity](Rule::capacity) is always refused.
+    /// How much, up to `u32::MAX`. A cost above the rule's [capacity](Rule::capacity) is always refused.
     pub cost: u32,
+    /// The part of the cost that is above `u32::MAX`.
+    pub(super) excess: u64,
     /// A shadow is judged like any charge, but its refusal does not stop the others.
     pub shadow: bool,
 }
@@ -61,13 +124,25 @@ impl Charge {
     /// A charge of 1.
     #[inline]
     pub const fn new(key: Key, rule: Rule) -> Self {
-        Self { key, rule, cost: 1, shadow: false }
+        Self { key, rule, cost: 1, excess: 0, shadow: false }
     }
 
     /// Sets the cost.
     #[inline]
     pub const fn with_cost(self, cost: u32) -> Self {
-        Self { cost, ..self }
+        Self { cost, excess: 0, ..self }
+    }
+
+    /// As [`with_cost`](Self::with_cost), for any cost.
+    #[inline]
+    pub const fn with_cost_u64(self, cost: u64) -> Self {
+        Self { cost: saturate(cost), excess: cost.saturating_sub(u32::MAX as u64), ..self }
+    }
+
+    /// The whole cost.
+    #[inline]
+    pub const fn cost_u64(&self) -> u64 {
+        self.cost as u64 + self.excess
     }
 
     /// Sets whether this is a shadow.
@@ -83,7 +158,7 @@ impl Charge {
     }
 
     /// Whether `verdict`, given for this charge, keeps the others from being taken.
-    pub(super) fn stops_others(&self, verdict: &Verdict) -> bool {
+    pub(super) fn stops_others(&self, verdict: &Verdict64) -> bool {
         !self.shadow && !verdict.is_allowed()
     }
 }
@@ -91,31 +166,52 @@ impl Charge {
 /// One verdict for each charge. Two fit without allocating; build it with `collect()`.
 pub type Verdicts = SmallVec<[Verdict; 2]>;
 
+/// One verdict for each charge, with 64-bit numbers. Build it with `collect()`.
+pub type Verdicts64 = SmallVec<[Verdict64; 4]>;
+
+/// A verdict with 64-bit numbers.
+pub type Verdict64 = Verdict<u64>;
+
 /// A store's answer to one charge.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct Verdict<N = u32> {
     /// Whether this charge, by itself, passes.
     pub outcome: Outcome,
     /// The rule's limit.
-    pub limit: u32,
+    pub limit: N,
     /// What is left; 0 if refused.
-    pub remaining: u32,
+    pub remaining: N,
     /// If refused, the time until the same charge can pass. If allowed, the time until some quota comes back.
     pub wait: Duration,
     /// Present if quota was taken.
     pub receipt: Option<Receipt>,
 }
 
-impl Verdict {
+impl<N> Verdict<N> {
     /// Whether the outcome is [`Outcome::Allowed`].
     #[inline]
     pub fn is_allowed(&self) -> bool {
         self.outcome == Outcome::Allowed
     }
+}
+
+impl Verdict {
+    fn widen(self) -> Verdict64 {
+        let Self { outcome, limit, remaining, wait, receipt } = self;
+        Verdict { outcome, limit: limit.into(), remaining: remaining.into(), wait, receipt }
+    }
+}
+
+impl Verdict64 {
+    #[inline]
+    pub(super) fn new(outcome: Outcome, rule: &Rule, remaining: u64, wait: u64) -> Self {
+        Self { outcome, limit: rule.limit_u64(), remaining, wait: Duration::from_micros(wait), receipt: None }
+    }
 
     #[inline]
-    pub(super) fn new(outcome: Outcome, rule: &Rule, remaining: u32, wait: u64) -> Self {
-        Self { outcome, limit: rule.limit(), remaining, wait: Duration::from_micros(wait), receipt: None }
+    pub(super) fn narrow(self) -> Verdict {
+        let Self { outcome, limit, remaining, wait, receipt } = self;
+        Verdict { outcome, limit: saturate(limit), remaining: saturate(remaining), wait, receipt }
     }
 }
 

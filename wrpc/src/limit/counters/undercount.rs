@@ -53,7 +53,7 @@ impl Undercount {
 
 /// How many microseconds it takes at most until all that a key has used is back.
 fn lifetime(rule: &Rule) -> u64 {
-    let lifetime = (u128::from(rule.span()) * u128::from(rule.capacity())).div_ceil(rule.limit().max(1).into());
+    let lifetime = (u128::from(rule.span()) * u128::from(rule.capacity_u64())).div_ceil(rule.limit_u64().max(1).into());
     lifetime.try_into().unwrap_or(u64::MAX)
 }
 

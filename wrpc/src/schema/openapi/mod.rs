@@ -103,7 +103,7 @@ fn security_schemes(api: &Api) -> impl Iterator<Item = (&'static str, Value)> {
 }
 
 fn limit(policy: &Policy) -> Value {
-    let (limit, window) = (policy.rule().limit(), policy.rule().window());
+    let (limit, window) = (policy.rule().limit_u64(), policy.rule().window());
     let window = u64::try_from(window.as_millis()).unwrap_or(u64::MAX);
     json!({ "limit": limit, "windowMs": window, "description": policy.to_string() })
 }

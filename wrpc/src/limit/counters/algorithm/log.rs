@@ -1,8 +1,10 @@
 //! A short list of amounts, each with the time at which it stops counting.
 
+use std::{iter, mem};
+
 use smallvec::SmallVec;
 
-use crate::limit::counters::rule::Micros;
+use crate::limit::counters::rule::{MAX_AMOUNT, Micros};
 
 /// One window touches at most eleven tenths of a window.
 const MAX_USES: usize = 11;
@@ -10,7 +12,7 @@ const MAX_USES: usize = 11;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Use {
     until: Micros,
-    amount: u32,
+    amount: u64,
 }
 
 type Uses = SmallVec<[Use; MAX_USES + 1]>;
@@ -22,9 +24,9 @@ type Uses = SmallVec<[Use; MAX_USES + 1]>;
 pub(in crate::limit::counters) struct Log {
     first_until: Micros,
     last_until: Micros,
-    last_amount: u32,
-    total: u32,
-    /// The uses between the ends, last first, as varints: the time after `first_until`, then the amount.
+    total: u64,
+    /// The uses between the ends, last first, as varints: the time after `first_until`, then the amount. The amount of the
+    /// first use follows, unless it is 1 or there is only one use. The last use has the rest of the total.
     middle: Box<[u8]>,
 }
 
@@ -36,7 +38,7 @@ impl Log {
 
     /// How much counts now, and how long until that is less.
     #[inline]
-    pub(super) fn usage(&self, now: Micros) -> (u32, Micros) {
+    pub(super) fn usage(&self, now: Micros) -> (u64, Micros) {
         if self.first_until > now {
             return (self.total, self.first_until - now);
         }
@@ -44,13 +46,13 @@ impl Log {
     }
 
     #[inline(never)]
-    fn usage_by_walking(&self, now: Micros) -> (u32, Micros) {
+    fn usage_by_walking(&self, now: Micros) -> (u64, Micros) {
         self.live(now).fold((0, 0), |(used, _), each| (used + each.amount, each.until - now))
     }
 
     /// How long until no more than `room` counts.
     #[inline]
-    pub(super) fn wait(&self, room: u32, now: Micros) -> Micros {
+    pub(super) fn wait(&self, room: u64, now: Micros) -> Micros {
         match self.total.saturating_sub(room) {
             0 => 0,
             1 => self.first_until.saturating_sub(now),
@@ -59,7 +61,7 @@ impl Log {
     }
 
     #[inline(never)]
-    fn wait_by_walking(&self, room: u32, now: Micros) -> Micros {
+    fn wait_by_walking(&self, room: u64, now: Micros) -> Micros {
         let mut kept = 0;
         let in_the_way = self.live(now).find(|each| {
             kept += each.amount;
@@ -70,23 +72,18 @@ impl Log {
 
     /// Counts `amount` until `until`. Uses that end within one multiple of `grain` become one, which ends with the later.
     #[inline]
-    pub(super) fn add(&mut self, until: Micros, amount: u32, grain: Micros, now: Micros) {
+    pub(super) fn add(&mut self, until: Micros, amount: u64, grain: Micros, now: Micros) {
         if self.last_until <= now {
-            *self =
-                Self { first_until: until, last_until: until, last_amount: amount, total: amount, ..Self::default() };
+            *self = Self { first_until: until, last_until: until, total: amount.min(MAX_AMOUNT), ..Self::default() };
             return;
         }
-        let at_the_end = self.first_until > now && until >= self.last_until;
-        let Some(total) = self.total.checked_add(amount).filter(|_| at_the_end) else {
+        let total = self.total.saturating_add(amount);
+        if self.first_until <= now || until < self.last_until || total > MAX_AMOUNT {
             return self.insert(until, amount, grain, now);
-        };
-        let alone = self.first_until == self.last_until;
-        if self.last_until >= until - until % grain {
-            self.first_until = if alone { until } else { self.first_until };
-            self.last_amount += amount;
-        } else if alone || self.move_last_to_middle() {
-            self.last_amount = amount;
-        } else {
+        }
+        if until == self.last_until || self.last_until >= until - until % grain {
+            self.first_until = if self.has_one_use() { until } else { self.first_until };
+        } else if !self.move_last_to_middle() {
             return self.insert(until, amount, grain, now);
         }
         (self.last_until, self.total) = (until, total);
@@ -95,12 +92,10 @@ impl Log {
     /// Makes way for a new last use, if there is room for one.
     #[inline(never)]
     fn move_last_to_middle(&mut self) -> bool {
-        let varints = self.middle.iter().filter(|&&byte| byte < 0x80).count();
-        let has_room = varints / 2 + 2 < MAX_USES;
+        let has_room = self.earlier().count() + 1 < MAX_USES;
         if has_room {
             let mut last = SmallVec::new();
-            write_varint(&mut last, self.last_until - self.first_until);
-            write_varint(&mut last, self.last_amount.into());
+            write_use(&mut last, self.last(), self.first_until);
             self.middle = [&last[..], &self.middle].concat().into();
         }
         has_room
@@ -108,9 +103,9 @@ impl Log {
 
     /// The general case of [`add`](Self::add).
     #[inline(never)]
-    fn insert(&mut self, until: Micros, amount: u32, grain: Micros, now: Micros) {
+    fn insert(&mut self, until: Micros, amount: u64, grain: Micros, now: Micros) {
         let mut uses: Uses = self.live(now).collect();
-        let amount = amount.min(u32::MAX - uses.iter().map(|each| each.amount).sum::<u32>());
+        let amount = amount.min(MAX_AMOUNT - uses.iter().map(|each| each.amount).sum::<u64>());
         let place = uses.iter().take_while(|each| each.until > until).count();
         match uses.get_mut(place) {
             Some(near) if near.until >= until - until % grain => *near = Use { until, amount: near.amount + amount },
@@ -125,7 +120,11 @@ impl Log {
     }
 
     /// Takes `amount` out of the use that holds what was added with `until`.
-    pub(super) fn give_back(&mut self, until: Micros, amount: u32, now: Micros) {
+    pub(super) fn give_back(&mut self, until: Micros, amount: u64, now: Micros) {
+        if self.has_one_use() && now < until && until <= self.last_until && amount >= self.total {
+            *self = Self::default();
+            return;
+        }
         let mut uses: Uses = self.live(now).collect();
         if until > now
             && let Some(holder) = uses.iter_mut().rfind(|each| each.until >= until)
@@ -143,34 +142,46 @@ impl Log {
 
     /// The uses that count at `now`, last first.
     fn live(&self, now: Micros) -> impl Iterator<Item = Use> {
-        let mut middle = self.middle.iter();
-        let mut unseen = self.total - self.last_amount;
-        std::iter::successors(Some(Use { until: self.last_until, amount: self.last_amount }), move |_| {
-            let each = match read_varint(&mut middle).zip(read_varint(&mut middle)) {
-                Some((offset, amount)) => Use { until: self.first_until + offset, amount: amount as u32 },
-                None => Use { until: self.first_until, amount: unseen },
-            };
-            unseen -= each.amount;
-            (each.amount > 0).then_some(each)
+        iter::once(self.last()).chain(self.earlier()).take_while(move |each| each.until > now)
+    }
+
+    #[inline]
+    fn has_one_use(&self) -> bool {
+        self.first_until == self.last_until
+    }
+
+    fn last(&self) -> Use {
+        Use { until: self.last_until, amount: self.total - self.earlier().map(|each| each.amount).sum::<u64>() }
+    }
+
+    /// All uses but the last, latest first.
+    fn earlier(&self) -> impl Iterator<Item = Use> {
+        let (mut middle, mut is_done) = (self.middle.iter(), self.has_one_use());
+        iter::from_fn(move || match (read_varint(&mut middle), read_varint(&mut middle)) {
+            (Some(offset), Some(amount)) => Some(Use { until: self.first_until + offset, amount }),
+            (amount, _) => {
+                let first = Use { until: self.first_until, amount: amount.unwrap_or(1) };
+                (!mem::replace(&mut is_done, true)).then_some(first)
+            }
         })
-        .take_while(move |each| each.until > now)
     }
 
     fn pack(mut uses: Uses) -> Self {
         uses.retain(|each| each.amount > 0);
         let (Some(last), Some(first)) = (uses.first(), uses.last()) else { return Self::default() };
         let mut middle = SmallVec::new();
-        for each in uses[..uses.len() - 1].iter().skip(1) {
-            write_varint(&mut middle, each.until - first.until);
-            write_varint(&mut middle, each.amount.into());
-        }
-        Self {
-            first_until: first.until,
-            last_until: last.until,
-            last_amount: last.amount,
-            total: uses.iter().map(|each| each.amount).sum(),
-            middle: middle.as_slice().into(),
-        }
+        uses[1..].iter().for_each(|each| write_use(&mut middle, *each, first.until));
+        let total = uses.iter().map(|each| each.amount).sum();
+        Self { first_until: first.until, last_until: last.until, total, middle: middle.as_slice().into() }
+    }
+}
+
+fn write_use(bytes: &mut SmallVec<[u8; 128]>, Use { until, amount }: Use, first_until: Micros) {
+    if until > first_until {
+        write_varint(bytes, until - first_until);
+    }
+    if until > first_until || amount != 1 {
+        write_varint(bytes, amount);
     }
 }
 

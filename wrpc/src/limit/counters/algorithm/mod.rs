@@ -9,26 +9,26 @@ mod tag;
 use self::{bucket::Bucket, log::Log};
 pub(super) use self::{quotas::Quotas, strikes::Strikes, tag::QuotaTag};
 
-use super::{Algorithm, Outcome, Receipt, Rule, Verdict, rule::Micros, store::Stamp};
+use super::{Algorithm, Outcome, Receipt, Rule, Verdict64, rule::Micros, store::Stamp};
 
 /// The highest limit for which the sliding window keeps each call's own time.
-const MAX_EXACT_LIMIT: u32 = 10;
+const MAX_EXACT_LIMIT: u64 = 10;
 
 /// How many quotas of one key have a counter, and how many have a record of refusals.
 const MAX_QUOTAS: usize = 4;
 
-/// The parts of a [`Verdict`] that depend on the counter. It is small enough to stay in registers.
+/// The parts of a [`Verdict64`] that depend on the counter. It is small enough to stay in registers.
 #[derive(Clone, Copy)]
 pub(super) struct RawVerdict {
     outcome: Outcome,
-    remaining: u32,
+    remaining: u64,
     wait: Micros,
     stamp: Stamp,
 }
 
 impl RawVerdict {
     #[inline]
-    pub(super) fn new(outcome: Outcome, remaining: u32, wait: Micros) -> Self {
+    pub(super) fn new(outcome: Outcome, remaining: u64, wait: Micros) -> Self {
         Self { outcome, remaining, wait, stamp: Stamp::NONE }
     }
 
@@ -39,9 +39,9 @@ impl RawVerdict {
     }
 
     #[inline]
-    pub(super) fn verdict(self, rule: &Rule) -> Verdict {
+    pub(super) fn verdict(self, rule: &Rule) -> Verdict64 {
         let receipt = (self.stamp != Stamp::NONE).then_some(Receipt { stamp: self.stamp, local: Stamp::NONE });
-        Verdict { receipt, ..Verdict::new(self.outcome, rule, self.remaining, self.wait) }
+        Verdict64 { receipt, ..Verdict64::new(self.outcome, rule, self.remaining, self.wait) }
     }
 }
 
@@ -63,8 +63,8 @@ impl Counter {
 
     /// How long until `cost` fits; 0 if it does now.
     #[inline]
-    pub(super) fn wait(&self, rule: &Rule, cost: u32, now: Micros) -> Micros {
-        match (self, rule.capacity().checked_sub(cost)) {
+    pub(super) fn wait(&self, rule: &Rule, cost: u64, now: Micros) -> Micros {
+        match (self, rule.capacity_u64().checked_sub(cost)) {
             _ if cost == 0 => 0,
             (_, None) => rule.span(),
             (Self::Log(log), Some(room)) => log.wait(room, now),
@@ -79,37 +79,36 @@ impl Counter {
             Self::Log(log) => log.usage(now),
             Self::Bucket(bucket) => bucket.usage(now),
         };
-        RawVerdict::new(Outcome::Allowed, rule.capacity().saturating_sub(used), wait)
+        RawVerdict::new(Outcome::Allowed, rule.capacity_u64().saturating_sub(used), wait)
     }
 
     /// Counts `cost`, whether or not it fits.
     #[inline]
-    pub(super) fn add(&mut self, rule: &Rule, cost: u32, now: Micros) {
+    pub(super) fn add(&mut self, rule: &Rule, cost: u64, now: Micros) {
         match self {
             Self::Log(log) => {
                 let fixed = rule.algorithm() == Algorithm::Fixed;
                 let until = if fixed && log.clear_at() > now { log.clear_at() } else { now + rule.span() };
-                let grain =
-                    if rule.limit() <= MAX_EXACT_LIMIT { 1 } else { rule.span().div_ceil(MAX_EXACT_LIMIT.into()) };
+                let grain = if rule.limit_u64() <= MAX_EXACT_LIMIT { 1 } else { rule.span().div_ceil(MAX_EXACT_LIMIT) };
                 log.add(until, cost, grain, now);
             }
             Self::Bucket(bucket) => bucket.add(rule, cost, now),
         }
     }
 
-    /// Takes back what still counts of a charge that was made at `charged`.
-    pub(super) fn give_back(&mut self, rule: &Rule, cost: u32, charged: Micros, now: Micros) {
+    /// Lowers a charge that was made at `charged` from `cost` to `kept`, as far as it still counts.
+    pub(super) fn give_back(&mut self, rule: &Rule, cost: u64, kept: u64, charged: Micros, now: Micros) {
         let until = charged.saturating_add(rule.span());
         match self {
             _ if has_expired(rule, cost, charged, now) => {}
             // A fixed window that ends later than this began after the charge.
             Self::Log(log) if rule.algorithm() == Algorithm::Fixed => {
                 if log.clear_at() <= until {
-                    log.give_back(log.clear_at(), cost, now);
+                    log.give_back(log.clear_at(), cost - kept, now);
                 }
             }
-            Self::Log(log) => log.give_back(until, cost, now),
-            Self::Bucket(bucket) => bucket.give_back(rule, cost, charged, now),
+            Self::Log(log) => log.give_back(until, cost - kept, now),
+            Self::Bucket(bucket) => bucket.give_back(rule, cost, kept, charged, now),
         }
     }
 
@@ -132,7 +131,7 @@ impl Counter {
 }
 
 /// Whether a charge that was made at `charged` is too old to be refunded.
-fn has_expired(rule: &Rule, cost: u32, charged: Micros, now: Micros) -> bool {
+fn has_expired(rule: &Rule, cost: u64, charged: Micros, now: Micros) -> bool {
     match rule.algorithm() {
         Algorithm::Sliding | Algorithm::Fixed => now.saturating_sub(charged) >= rule.span(),
         Algorithm::TokenBucket => Bucket::still_owed(rule, cost, charged, now) == 0.0,

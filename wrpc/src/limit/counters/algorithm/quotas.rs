@@ -7,7 +7,10 @@
 use std::borrow::Cow;
 
 use super::{Counter, MAX_QUOTAS, has_expired};
-use crate::limit::counters::{Rule, rule::Micros};
+use crate::limit::counters::{
+    Rule,
+    rule::{MAX_AMOUNT, Micros},
+};
 
 /// One counter for each quota that a key has had lately.
 pub(in crate::limit::counters) struct Quotas(Vec<Tracked>);
@@ -48,7 +51,7 @@ impl Quotas {
     }
 
     /// Keeps the counter for `rule`, counts `cost` in every counter, and drops those that have expired.
-    pub(in crate::limit::counters) fn add(&mut self, rule: &Rule, cost: u32, now: Micros) {
+    pub(in crate::limit::counters) fn add(&mut self, rule: &Rule, cost: u64, now: Micros) {
         let mut own = match self.position(rule, now) {
             Some(index) => self.0.remove(index),
             None => self.derive(rule, now),
@@ -70,14 +73,21 @@ impl Quotas {
         self.normalize();
     }
 
-    /// Takes back, from every counter, what still counts of a charge that was made under `rule` at `charged`.
-    pub(in crate::limit::counters) fn give_back(&mut self, rule: &Rule, cost: u32, charged: Micros, now: Micros) {
+    /// Lowers, in every counter, a charge that was made under `rule` at `charged` from `cost` to `kept`.
+    pub(in crate::limit::counters) fn give_back(
+        &mut self,
+        rule: &Rule,
+        cost: u64,
+        kept: u64,
+        charged: Micros,
+        now: Micros,
+    ) {
         // A counter that was derived after the charge had expired never held it.
         if has_expired(rule, cost, charged, now) {
             return;
         }
         for each in self.0.iter_mut().filter(|each| !each.saturated || each.rule.counts_like(rule)) {
-            each.counter.give_back(&each.rule, cost, charged, now);
+            each.counter.give_back(&each.rule, cost, kept, charged, now);
         }
         self.normalize();
     }
@@ -110,11 +120,11 @@ impl Tracked {
     fn horizon(&self) -> Micros {
         match &self.counter {
             Counter::Log(log) => log.clear_at(),
-            Counter::Bucket(bucket) => bucket.clear_at().max(bucket.refilled_at(self.rule.capacity())),
+            Counter::Bucket(bucket) => bucket.clear_at().max(bucket.refilled_at(self.rule.capacity_u64())),
         }
     }
 
-    fn used(&self, now: Micros) -> u32 {
+    fn used(&self, now: Micros) -> u64 {
         match &self.counter {
             Counter::Log(log) => log.usage(now).0,
             Counter::Bucket(bucket) => bucket.usage(now).0,
@@ -127,24 +137,24 @@ impl Tracked {
             Counter::Log(log) => (Counter::Log(log.with_window(self.rule.span(), rule.span(), now)), false),
             Counter::Bucket(bucket) => {
                 let mut bucket = bucket.with_rate(rule);
-                let clamped = bucket.clamp(rule.capacity());
+                let clamped = bucket.clamp(rule.capacity_u64());
                 (Counter::Bucket(bucket), clamped)
             }
         };
         Self { rule: *rule, counter, keep_until: 0, saturated: self.saturated || clamped }
     }
 
-    fn add_from_other_quota(&mut self, cost: u32, now: Micros) {
+    fn add_from_other_quota(&mut self, cost: u64, now: Micros) {
         if let Counter::Bucket(bucket) = &mut self.counter {
             bucket.add(&self.rule, cost, now);
-            self.saturated |= bucket.clamp(self.rule.capacity());
+            self.saturated |= bucket.clamp(self.rule.capacity_u64());
             return;
         }
-        let counted = cost.min(u32::MAX - self.used(now));
+        let counted = cost.min(MAX_AMOUNT - self.used(now));
         self.saturated |= counted < cost;
         if counted > 0 {
             // There may be far more of these calls than this quota's limit, so they are counted by tenths of a window.
-            self.counter.add(&self.rule.with_limit(u32::MAX), counted, now);
+            self.counter.add(&self.rule.with_limit_u64(MAX_AMOUNT), counted, now);
         }
     }
 }

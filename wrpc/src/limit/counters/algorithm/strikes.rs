@@ -33,7 +33,7 @@ impl Strikes {
         &mut self,
         counter: &Counter,
         rule: &Rule,
-        cost: u32,
+        cost: u64,
         attempt: bool,
         now: Micros,
     ) -> Option<RawVerdict> {
@@ -46,7 +46,7 @@ impl Strikes {
             return None;
         }
         // A cost that could never pass says nothing about how often the key calls.
-        if attempt && cost <= rule.capacity() {
+        if attempt && cost <= rule.capacity_u64() {
             streak.strike(counter, rule, wait, now);
             self.keep(Streak { allowance: rule.allowance(), ..streak }, now);
         }

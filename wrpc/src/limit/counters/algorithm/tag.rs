@@ -13,12 +13,13 @@ const SECONDS: u32 = 1 << 31;
 pub(in crate::limit::counters) struct QuotaTag(NonZeroU32);
 
 impl QuotaTag {
-    /// There is no tag for a window that is longer than 35 minutes and not a whole number of seconds.
+    /// There is no tag for a window that is longer than 35 minutes and not a whole number of seconds, nor for a
+    /// capacity above `u32::MAX`.
     #[inline]
     pub(in crate::limit::counters) fn of(rule: &Rule) -> Option<Self> {
         let window = rule.span();
         let tag = match rule.algorithm() {
-            Algorithm::TokenBucket => rule.capacity(),
+            Algorithm::TokenBucket => rule.capacity_u64().try_into().ok()?,
             _ if window < SECONDS.into() => window as u32,
             _ if window.is_multiple_of(1_000_000) => SECONDS + (window / 1_000_000) as u32,
             _ => return None,
@@ -31,7 +32,7 @@ impl QuotaTag {
     pub(in crate::limit::counters) fn matches(self, counter: &Counter, rule: &Rule) -> bool {
         match counter {
             Counter::Log(_) => self.window() == rule.span(),
-            Counter::Bucket(bucket) => self.0.get() == rule.capacity() && bucket.has_rate_of(rule),
+            Counter::Bucket(bucket) => u64::from(self.0.get()) == rule.capacity_u64() && bucket.has_rate_of(rule),
         }
     }
 

@@ -18,17 +18,20 @@ use smallvec::SmallVec;
 
 use self::shard::{Action, HashedId, Shard};
 use super::{
-    Charge, Receipt, Store, StoreError, Verdict, Verdicts,
+    Charge, Feature, Receipt, Store, StoreError, Verdict, Verdict64, Verdicts64,
     rule::{Micros, micros},
-    store::Stamp,
+    store::{Stamp, narrow_methods},
 };
-use crate::Eager;
+use crate::{Clock, Eager};
 
 /// Just under what a table of 2<sup>14</sup> slots holds, and few enough to sweep in well under a millisecond.
 const SHARD_KEYS: usize = 14_000;
 
 /// The time between the routine sweeps of one shard and the next.
 const SWEEP_STEP: Micros = 100_000;
+
+/// More than the time between two ticks of any kernel.
+const MAX_TICK: Duration = Duration::from_millis(50);
 
 /// Counters in this process's memory. Clones share them.
 ///
@@ -82,11 +85,32 @@ impl MemoryStore {
     /// [`Store::charge`] for one charge, which here neither waits nor fails.
     #[inline]
     pub fn charge_one(&self, charge: &Charge, now: Duration) -> Verdict {
-        self.apply(charge, Action::Charge, now)
+        self.apply(charge, Action::Charge, now).narrow()
+    }
+
+    /// Takes one charge at the time that `clock` tells, as the limiter does.
+    ///
+    /// Reading the system's clock exactly would take as long as all the rest. So a limit whose quota takes a second or
+    /// more to come back goes by the time of the kernel's last tick, which is a few milliseconds old at most.
+    #[doc(hidden)]
+    #[inline]
+    pub fn charge_now(&self, charge: &Charge, clock: &Clock) -> Verdict64 {
+        let rule = &charge.rule;
+        let is_slow = rule.span() >= 1_000_000 && rule.capacity_u64() >= rule.limit_u64();
+        let mut is_exact = !is_slow || rule.counts_refusals();
+        loop {
+            let now = if is_exact { micros(clock.now()) } else { clock.coarse_micros() };
+            let verdict = self.apply_at(charge, Action::Charge, now);
+            // A caller who has waited as long as it was told to must not be refused by a clock that is behind.
+            if is_exact || verdict.is_allowed() || verdict.wait > MAX_TICK {
+                return verdict;
+            }
+            is_exact = true;
+        }
     }
 
     /// [`Store::charge`], which here neither waits nor fails.
-    pub(crate) fn charge_all(&self, charges: &[Charge], now: Duration) -> Verdicts {
+    pub(crate) fn charge_all(&self, charges: &[Charge], now: Duration) -> Verdicts64 {
         let now = micros(now);
         self.sweep_if_due(now);
         let ids: SmallVec<[HashedId; 4]> = charges.iter().map(|charge| self.hashed_id(charge)).collect();
@@ -103,13 +127,13 @@ impl MemoryStore {
                 .verdict(&charge.rule)
         };
 
-        let mut verdicts = Verdicts::new();
+        let mut verdicts = Verdicts64::new();
         for (charge, hashed) in charges.iter().zip(&ids) {
             // A counter that is named twice has to have room for both.
             let earlier = charges.iter().zip(&verdicts);
             let earlier = earlier.filter(|(other, verdict)| other.counter() == hashed.id && verdict.is_allowed());
-            let cost = earlier.fold(charge.cost, |cost, (other, _)| cost.saturating_add(other.cost));
-            verdicts.push(apply(hashed, &charge.with_cost(cost), Action::Attempt));
+            let cost = earlier.fold(charge.cost_u64(), |cost, (other, _)| cost.saturating_add(other.cost_u64()));
+            verdicts.push(apply(hashed, &charge.with_cost_u64(cost), Action::Attempt));
         }
         if !charges.iter().zip(&verdicts).any(|(charge, verdict)| charge.stops_others(verdict)) {
             for ((charge, hashed), verdict) in charges.iter().zip(&ids).zip(&mut verdicts) {
@@ -121,12 +145,12 @@ impl MemoryStore {
         verdicts
     }
 
-    pub(super) fn peek_one(&self, charge: &Charge, now: Duration) -> Verdict {
+    pub(super) fn peek_one(&self, charge: &Charge, now: Duration) -> Verdict64 {
         self.apply(charge, Action::Peek, now)
     }
 
     /// Judges a charge that will not be taken, and holds a refusal against its key.
-    pub(super) fn attempt(&self, charge: &Charge, now: Duration) -> Verdict {
+    pub(super) fn attempt(&self, charge: &Charge, now: Duration) -> Verdict64 {
         self.apply(charge, Action::Attempt, now)
     }
 
@@ -140,9 +164,19 @@ impl MemoryStore {
         self.apply(charge, Action::KeepQuota, now);
     }
 
-    pub(super) fn give_back(&self, charge: &Charge, stamp: Stamp, now: Duration) {
+    /// Lowers a charge to the cost `kept`.
+    pub(super) fn give_back(&self, charge: &Charge, stamp: Stamp, kept: u64, now: Duration) {
         let hashed = self.hashed_id(charge);
-        self.lock(&hashed).give_back(&hashed, charge, stamp, micros(now));
+        self.lock(&hashed).give_back(&hashed, charge, stamp, kept, micros(now));
+    }
+
+    /// [`Store::settle`], which here neither waits nor fails.
+    pub(super) fn settle_one(&self, charge: &Charge, stamp: Stamp, cost: u64, now: Duration) -> Verdict64 {
+        match cost.checked_sub(charge.cost_u64()) {
+            Some(more) => _ = self.record(&charge.with_cost_u64(more), now),
+            None => self.give_back(charge, stamp, cost, now),
+        }
+        self.peek_one(&Charge::new(charge.key, charge.rule.forgiving()), now)
     }
 
     pub(super) fn forget(&self, charge: &Charge) {
@@ -151,8 +185,12 @@ impl MemoryStore {
     }
 
     #[inline]
-    fn apply(&self, charge: &Charge, action: Action, now: Duration) -> Verdict {
-        let now = micros(now);
+    fn apply(&self, charge: &Charge, action: Action, now: Duration) -> Verdict64 {
+        self.apply_at(charge, action, micros(now))
+    }
+
+    #[inline]
+    fn apply_at(&self, charge: &Charge, action: Action, now: Micros) -> Verdict64 {
         self.sweep_if_due(now);
         let hashed = self.hashed_id(charge);
         let raw = self.lock(&hashed).apply(&hashed, charge, action, now);
@@ -203,25 +241,41 @@ fn hash(hasher: &RandomState, id: u128) -> u64 {
 }
 
 impl Store for MemoryStore {
+    narrow_methods!();
+
+    fn supports(&self, _: Feature) -> bool {
+        true
+    }
+
     #[inline]
-    fn charge(&self, charges: &[Charge], now: Duration) -> Eager<'_, Result<Verdicts, StoreError>> {
+    fn charge_u64(&self, charges: &[Charge], now: Duration) -> Eager<'_, Result<Verdicts64, StoreError>> {
         Eager::now(Ok(match charges {
             [charge] => {
-                let mut verdicts = Verdicts::new();
-                verdicts.push(self.charge_one(charge, now));
+                let mut verdicts = Verdicts64::new();
+                verdicts.push(self.apply(charge, Action::Charge, now));
                 verdicts
             }
             _ => self.charge_all(charges, now),
         }))
     }
 
-    fn peek(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<Verdict, StoreError>> {
+    fn peek_u64(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<Verdict64, StoreError>> {
         Eager::now(Ok(self.peek_one(charge, now)))
     }
 
     fn refund(&self, charge: &Charge, receipt: Receipt, now: Duration) -> Eager<'_, Result<(), StoreError>> {
-        self.give_back(charge, receipt.stamp, now);
+        self.give_back(charge, receipt.stamp, 0, now);
         Eager::now(Ok(()))
+    }
+
+    fn settle(
+        &self,
+        charge: &Charge,
+        receipt: Option<Receipt>,
+        cost: u64,
+        now: Duration,
+    ) -> Eager<'_, Result<Verdict64, StoreError>> {
+        Eager::now(Ok(self.settle_one(charge, receipt.map_or(Stamp::NONE, |receipt| receipt.stamp), cost, now)))
     }
 
     fn reset(&self, charge: &Charge, _: Duration) -> Eager<'_, Result<(), StoreError>> {

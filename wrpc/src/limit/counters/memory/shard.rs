@@ -130,13 +130,13 @@ impl Shard {
                 if quotas.clear_at() <= now {
                     *generation = next_generation(&mut self.generations);
                 }
-                quotas.add(rule, charge.cost, now);
+                quotas.add(rule, charge.cost_u64(), now);
                 self.first_expiry = self.first_expiry.min(quotas.clear_at());
                 return quotas.counter(rule, now).allowed(rule, now).taken(*generation, now);
             }
             // The wait that a refused caller is told holds only as long as its counter is kept.
             let is_refused = action == Action::KeepQuota || (refusal.is_some() && action != Action::Peek);
-            if is_refused && charge.cost <= rule.capacity() {
+            if is_refused && charge.cost_u64() <= rule.capacity_u64() {
                 quotas.add(rule, 0, now);
             }
             refusal.unwrap_or_else(|| quotas.counter(rule, now).allowed(rule, now))
@@ -185,14 +185,14 @@ impl Shard {
         raw
     }
 
-    pub(super) fn give_back(&mut self, hashed: &HashedId, charge: &Charge, stamp: Stamp, now: Micros) {
+    pub(super) fn give_back(&mut self, hashed: &HashedId, charge: &Charge, stamp: Stamp, kept: u64, now: Micros) {
         let now = self.advance(now);
-        let (Charge { rule, cost, .. }, charged) = (charge, stamp.mark);
+        let (rule, cost, charged) = (&charge.rule, charge.cost_u64(), stamp.mark);
         let is_current = |state: &CounterState| u64::from(state.generation) == stamp.generation;
         let state = match self.entries.find_mut(hashed.hash, |entry| entry.id == hashed.id) {
             Some(Entry { state, .. }) if is_current(state) && !state.counts_by(rule) => {
                 return state.with_quotas(&mut self.quotas, hashed, rule, |quotas, _| {
-                    quotas.give_back(rule, *cost, charged, now);
+                    quotas.give_back(rule, cost, kept, charged, now);
                     self.first_expiry = self.first_expiry.min(quotas.clear_at());
                 });
             }
@@ -200,7 +200,7 @@ impl Shard {
             None => self.overflow(hashed),
         };
         if let Some(CounterState { counter, .. }) = state.filter(|state| is_current(state)) {
-            counter.give_back(rule, *cost, charged, now);
+            counter.give_back(rule, cost, kept, charged, now);
             let clear_at = counter.clear_at();
             self.first_expiry = self.first_expiry.min(clear_at);
         }
@@ -300,7 +300,7 @@ impl CounterState {
         if self.counter.clear_at() <= now {
             self.generation = next_generation(generations);
         }
-        self.counter.add(counted_by, charge.cost, now);
+        self.counter.add(counted_by, charge.cost_u64(), now);
         self.counter.allowed(&charge.rule, now).taken(self.generation, now)
     }
 
@@ -348,12 +348,12 @@ fn next_generation(generations: &mut u32) -> u32 {
 
 #[inline]
 fn takes(charge: &Charge, action: Action) -> bool {
-    matches!(action, Action::Charge | Action::Record) && charge.cost > 0
+    matches!(action, Action::Charge | Action::Record) && charge.cost_u64() > 0
 }
 
 #[inline]
 fn judge(counter: &Counter, charge: &Charge, now: Micros) -> Option<RawVerdict> {
-    let wait = counter.wait(&charge.rule, charge.cost, now);
+    let wait = counter.wait(&charge.rule, charge.cost_u64(), now);
     (wait > 0).then(|| RawVerdict::new(Outcome::Refused, 0, wait))
 }
 
@@ -386,7 +386,7 @@ fn judge_with_strikes(
     now: Micros,
 ) -> Option<RawVerdict> {
     let mut strikes = all.get(&id).cloned().unwrap_or_default();
-    let refusal = strikes.judge(counter, &charge.rule, charge.cost, attempt, now)?;
+    let refusal = strikes.judge(counter, &charge.rule, charge.cost_u64(), attempt, now)?;
     if strikes.until() > now {
         all.insert(id, strikes);
     }

@@ -4,7 +4,7 @@
 use smallvec::SmallVec;
 
 use super::script::{Action, Runner, Step};
-use crate::limit::counters::{StoreError, Verdict, Verdicts};
+use crate::limit::counters::{StoreError, Verdict64, Verdicts64};
 
 /// Positions among the operation's charges.
 type Indices = SmallVec<[usize; 4]>;
@@ -14,7 +14,7 @@ pub(super) struct Job {
     /// The charges grouped by hash tag, in the order in which the tags first appear.
     groups: SmallVec<[Indices; 1]>,
     finished_groups: usize,
-    verdicts: SmallVec<[Option<Verdict>; 2]>,
+    verdicts: SmallVec<[Option<Verdict64>; 2]>,
     refused: bool,
     error: Option<StoreError>,
 }
@@ -50,12 +50,12 @@ impl Job {
         answered.find_map(|(charge, verdict)| {
             let verdict = verdict.as_mut()?;
             let receipt = verdict.receipt.take()?;
-            verdict.remaining = verdict.remaining.saturating_add(charge.cost);
+            verdict.remaining = verdict.remaining.saturating_add(charge.cost_u64());
             Some(Step { action: Action::Refund(receipt.stamp), charges: SmallVec::from_slice(&[*charge]), now })
         })
     }
 
-    pub(super) fn record_answer(&mut self, verdicts: impl Iterator<Item = Verdict>) {
+    pub(super) fn record_answer(&mut self, verdicts: impl Iterator<Item = Verdict64>) {
         // Only refunds follow the last group, and their answers are ignored.
         let mut group = self.groups.get(self.finished_groups).into_iter().flatten();
         for verdict in verdicts {
@@ -79,7 +79,7 @@ impl Job {
     }
 
     /// One verdict for each charge. A refusal stands even if giving back has failed.
-    pub(super) fn finish(self) -> Result<Verdicts, StoreError> {
+    pub(super) fn finish(self) -> Result<Verdicts64, StoreError> {
         match self.error {
             Some(error) if self.finished_groups < self.groups.len() => Err(error),
             _ => Ok(self.verdicts.into_iter().flatten().collect()),

@@ -8,9 +8,10 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use self::{pipeline::Pipeline, script::Runner};
 use super::{
-    Charge, Keyspace, MemoryStore, Receipt, Rule, Store, StoreError, Verdict, Verdicts,
+    Charge, Feature, Keyspace, MemoryStore, Receipt, Rule, Store, StoreError, Verdict64, Verdicts64,
     breaker::Breaker,
     failover::{DEADLINE, Failover},
+    store::narrow_methods,
 };
 use crate::{
     Eager,
@@ -147,16 +148,32 @@ impl RedisStoreBuilder {
 }
 
 impl Store for RedisStore {
-    fn charge(&self, charges: &[Charge], now: Duration) -> Eager<'_, Result<Verdicts, StoreError>> {
-        self.0.charge(charges, now)
+    narrow_methods!();
+
+    fn supports(&self, _: Feature) -> bool {
+        true
     }
 
-    fn peek(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<Verdict, StoreError>> {
-        self.0.peek(charge, now)
+    fn charge_u64(&self, charges: &[Charge], now: Duration) -> Eager<'_, Result<Verdicts64, StoreError>> {
+        self.0.charge_u64(charges, now)
+    }
+
+    fn peek_u64(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<Verdict64, StoreError>> {
+        self.0.peek_u64(charge, now)
     }
 
     fn refund(&self, charge: &Charge, receipt: Receipt, now: Duration) -> Eager<'_, Result<(), StoreError>> {
         self.0.refund(charge, receipt, now)
+    }
+
+    fn settle(
+        &self,
+        charge: &Charge,
+        receipt: Option<Receipt>,
+        cost: u64,
+        now: Duration,
+    ) -> Eager<'_, Result<Verdict64, StoreError>> {
+        self.0.settle(charge, receipt, cost, now)
     }
 
     fn reset(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<(), StoreError>> {

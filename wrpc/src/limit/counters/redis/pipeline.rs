@@ -14,7 +14,11 @@ use super::{
 };
 use crate::{
     Eager,
-    limit::counters::{Charge, Receipt, Store, StoreError, Verdict, Verdicts, breaker::Remote},
+    limit::counters::{
+        Charge, Feature, Receipt, Store, StoreError, Verdict64, Verdicts64,
+        breaker::Remote,
+        store::{Stamp, narrow_methods},
+    },
     redis::has_code,
 };
 
@@ -31,7 +35,7 @@ pub(super) struct Pipeline {
 struct Request {
     job: Job,
     queued: Instant,
-    reply: oneshot::Sender<Result<Verdicts, StoreError>>,
+    reply: oneshot::Sender<Result<Verdicts64, StoreError>>,
 }
 
 impl Pipeline {
@@ -43,7 +47,7 @@ impl Pipeline {
     }
 
     /// Queues the operation now, whether or not the future is polled.
-    fn submit(&self, step: Step) -> impl Future<Output = Result<Verdicts, StoreError>> + use<> {
+    fn submit(&self, step: Step) -> impl Future<Output = Result<Verdicts64, StoreError>> + use<> {
         let (reply, answer) = oneshot::channel();
         let request = Request { job: Job::new(step, &self.runner), queued: Instant::now(), reply };
         let queued = self.queue.try_send(request).map_err(|error| match error {
@@ -138,16 +142,33 @@ impl Remote for Pipeline {
 }
 
 impl Store for Pipeline {
-    fn charge(&self, charges: &[Charge], now: Duration) -> Eager<'_, Result<Verdicts, StoreError>> {
+    narrow_methods!();
+
+    fn supports(&self, _: Feature) -> bool {
+        true
+    }
+
+    fn charge_u64(&self, charges: &[Charge], now: Duration) -> Eager<'_, Result<Verdicts64, StoreError>> {
         Eager::later(self.submit(Step::new(Action::Charge, charges, now)))
     }
 
-    fn peek(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<Verdict, StoreError>> {
+    fn peek_u64(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<Verdict64, StoreError>> {
         Eager::later(self.submit(Step::new(Action::Peek, &[*charge], now)).map_ok(|mut verdicts| verdicts.remove(0)))
     }
 
     fn refund(&self, charge: &Charge, receipt: Receipt, now: Duration) -> Eager<'_, Result<(), StoreError>> {
         Eager::later(self.submit(Step::new(Action::Refund(receipt.stamp), &[*charge], now)).map_ok(drop))
+    }
+
+    fn settle(
+        &self,
+        charge: &Charge,
+        receipt: Option<Receipt>,
+        cost: u64,
+        now: Duration,
+    ) -> Eager<'_, Result<Verdict64, StoreError>> {
+        let action = Action::Settle(receipt.map_or(Stamp::NONE, |receipt| receipt.stamp), cost);
+        Eager::later(self.submit(Step::new(action, &[*charge], now)).map_ok(|mut verdicts| verdicts.remove(0)))
     }
 
     fn reset(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<(), StoreError>> {

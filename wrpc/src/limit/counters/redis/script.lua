@@ -3,7 +3,7 @@
 -- Arguments, the answer and stored values are little-endian doubles. Times are in microseconds.
 --   KEYS     a pair for each key: its counter, and its quotas; or, to probe with no steps, one key that does not exist
 --   ARGV[1]  not_after, a random generation, whether to go by each step's own time
---   ARGV[2]  steps: action, count, time, a receipt's generation and mark; then for each of `count` charges:
+--   ARGV[2]  steps: action, count, time, a receipt's generation and mark, a settled cost; then for each of `count` charges:
 --            which pair, cost, shadow, algorithm, limit, capacity, window, ban (or -1), ban_for (or 0), penalty
 --   answer   Redis's time; then, unless that is past not_after, for each charge:
 --            outcome, remaining, wait, a receipt's generation (or 0) and mark
@@ -15,11 +15,12 @@
 -- layout, and holds the longest-lived counter and streak. Where there is no quotas key, "when they end" is the negated
 -- tag of the counter's quota, which those nodes take for a time in the past.
 
-local CHARGE, PEEK, REFUND, RESET = 1, 3, 4, 5
+local CHARGE, PEEK, REFUND, RESET, SETTLE = 1, 3, 4, 5, 6
 local FIXED, TOKEN_BUCKET = 1, 2
 local NO_PENALTY, RESTART = 0, 1
 local ALLOWED, REFUSED, BANNED = 0, 1, 2
-local MAX_EXACT_LIMIT, MAX_USES, MAX_QUOTAS, MAX_AMOUNT = 10, 11, 4, 2 ^ 32 - 1
+local MAX_EXACT_LIMIT, MAX_USES, MAX_QUOTAS, MAX_AMOUNT = 10, 11, 4, 2 ^ 53 - 1
+local LARGE_LIMIT = 2 ^ 32
 local DAY = 86400e6
 local MAX_SPAN = 3660 * DAY
 
@@ -110,13 +111,13 @@ function log.has_expired(quota, _, charged)
   return now - charged >= quota.window
 end
 
-function log.give_back(counter, cost, charged, is_fixed)
+function log.give_back(counter, cost, kept, charged, is_fixed)
   local ends = charged + counter.window
   if is_fixed then ends = log.clear_at(counter) <= ends and log.clear_at(counter) or 0 end
   if ends <= now then return end
   for use = FIRST, #counter, 2 do
     if counter[use] >= ends then
-      counter[use + 1] = counter[use + 1] - cost
+      counter[use + 1] = counter[use + 1] - (cost - kept)
       if counter[use + 1] <= 0 then remove_use(counter, use) end
       return
     end
@@ -161,12 +162,26 @@ function bucket.holds(numbers)
   return numbers == WINDOW
 end
 
+-- The debt that one token is.
+local function token(limit, window)
+  return limit >= LARGE_LIMIT and 1 or window
+end
+
+local function own_token(counter)
+  return token(counter[LIMIT], counter[WINDOW])
+end
+
+local function paid_since(since, limit, window)
+  return max(now - since, 0) / (limit >= LARGE_LIMIT and window or 1) * limit
+end
+
 local function debt(counter)
-  return max(counter[DEBT] - max(now - counter[AT], 0) * counter[LIMIT], 0)
+  return max(counter[DEBT] - paid_since(counter[AT], counter[LIMIT], counter[WINDOW]), 0)
 end
 
 local function time_to_pay(counter, owed)
-  return owed > 0 and min(ceil(owed / counter[LIMIT]), MAX_SPAN) or 0
+  local limit = counter[LIMIT]
+  return owed > 0 and min(ceil(owed / limit * (limit >= LARGE_LIMIT and counter[WINDOW] or 1)), MAX_SPAN) or 0
 end
 
 local function rescale(owed, from, to)
@@ -174,7 +189,7 @@ local function rescale(owed, from, to)
 end
 
 local function still_owed(quota, cost, charged)
-  return max(cost * quota.window - max(now - charged, 0) * quota.limit, 0)
+  return max(cost * token(quota.limit, quota.window) - paid_since(charged, max(quota.limit, 1), quota.window), 0)
 end
 
 local function set_debt(counter, at, owed)
@@ -182,7 +197,7 @@ local function set_debt(counter, at, owed)
 end
 
 local function clamp(counter)
-  local max_debt = counter.capacity * counter[WINDOW]
+  local max_debt = counter.capacity * own_token(counter)
   counter.saturated = counter.saturated or counter[DEBT] > max_debt
   counter[DEBT] = min(counter[DEBT], max_debt)
 end
@@ -192,20 +207,21 @@ function bucket.clear_at(counter)
 end
 
 function bucket.horizon(counter)
-  return counter[AT] + time_to_pay(counter, max(counter[DEBT], counter.capacity * counter[WINDOW]))
+  return counter[AT] + time_to_pay(counter, max(counter[DEBT], counter.capacity * own_token(counter)))
 end
 
 function bucket.wait(counter, room)
-  return time_to_pay(counter, debt(counter) - room * counter[WINDOW])
+  return time_to_pay(counter, debt(counter) - room * own_token(counter))
 end
 
 function bucket.usage(counter)
-  local used = min(ceil(debt(counter) / counter[WINDOW]), MAX_AMOUNT)
+  local used = min(ceil(debt(counter) / own_token(counter)), MAX_AMOUNT)
   return used, bucket.wait(counter, max(used - 1, 0))
 end
 
 function bucket.add(counter, cost)
-  set_debt(counter, now, rescale(debt(counter), counter[WINDOW], counter.window) + cost * counter.window)
+  local unit = token(counter.limit, counter.window)
+  set_debt(counter, now, rescale(debt(counter), own_token(counter), unit) + cost * unit)
 end
 
 function bucket.add_from_other_quota(counter, cost)
@@ -217,13 +233,14 @@ function bucket.has_expired(quota, cost, charged)
   return still_owed(quota, cost, charged) == 0
 end
 
-function bucket.give_back(counter, cost, charged)
-  local owed = rescale(still_owed(counter, cost, charged), counter.window, counter[WINDOW])
+function bucket.give_back(counter, cost, kept, charged)
+  local owed = still_owed(counter, cost, charged) - still_owed(counter, kept, charged)
+  owed = rescale(owed, token(counter.limit, counter.window), own_token(counter))
   counter[AT], counter[DEBT] = now, max(debt(counter) - owed, 0)
 end
 
 function bucket.convert(source, counter)
-  set_debt(counter, source[AT], rescale(source[DEBT], source[WINDOW], counter.window))
+  set_debt(counter, source[AT], rescale(source[DEBT], own_token(source), token(counter.limit, counter.window)))
   clamp(counter)
 end
 
@@ -319,12 +336,12 @@ local function add(state, quota, cost)
   return own
 end
 
-local function give_back(state, charge, charged)
+local function give_back(state, charge, kept, charged)
   local kind, cost = state.kind, charge.cost
   if kind.has_expired(charge, cost, charged) then return end
   for _, counter in ipairs(state.counters) do
     if (not counter.saturated or kind.counts_by(counter, charge)) and not kind.has_expired(counter, cost, charged) then
-      kind.give_back(counter, cost, charged, state.is_fixed)
+      kind.give_back(counter, cost, kept, charged, state.is_fixed)
     end
   end
   normalize(state)
@@ -499,6 +516,14 @@ end
 
 -- The steps.
 
+local function take(charge, cost)
+  if clear_at(charge.state) <= now then
+    generations = generations + 1
+    charge.state.generation = generations
+  end
+  return add(charge.state, charge, cost)
+end
+
 local function decide(charges, count, action)
   local stopped = false
   for index = 1, count do
@@ -519,11 +544,8 @@ local function decide(charges, count, action)
     else
       local generation, counter = 0, charge.counter
       if action == CHARGE and not stopped and charge.cost > 0 then
-        if clear_at(state) <= now then
-          generations = generations + 1
-          state.generation = generations
-        end
-        generation, counter = state.generation, add(state, charge, charge.cost)
+        counter = take(charge, charge.cost)
+        generation = state.generation
       elseif action == CHARGE and not stopped then
         counter = counter_for(state, charge)
       end
@@ -533,10 +555,22 @@ local function decide(charges, count, action)
   end
 end
 
+local function settle(charge, cost, generation, mark)
+  local state = charge.state
+  if cost > charge.cost then
+    local room = state.kind == log and MAX_AMOUNT - log.usage(counter_for(state, charge)) or math.huge
+    take(charge, min(cost - charge.cost, room))
+  elseif cost < charge.cost and state.generation == generation then
+    give_back(state, charge, cost, mark)
+  end
+  charge.cost, charge.ban, charge.penalty = 1, -1, NO_PENALTY
+  decide({ charge }, 1, PEEK)
+end
+
 local steps, at, charges = ARGV[2], 1, {}
 while at <= #steps do
-  local action, count, step_time, generation, mark
-  action, count, step_time, generation, mark, at = unpack_from('<ddddd', steps, at)
+  local action, count, step_time, generation, mark, settled
+  action, count, step_time, generation, mark, settled, at = unpack_from('<dddddd', steps, at)
   if own_time == 1 then now = step_time end
   for index = 1, count do
     local charge = charges[index] or {}
@@ -551,9 +585,11 @@ while at <= #steps do
       local state = fresh_state(charge)
       state.changed, state.stored_quotas, states[charge.key] = true, charge.state.stored_quotas, state
     elseif charge.state.generation == generation then
-      give_back(charge.state, charge, mark)
+      give_back(charge.state, charge, 0, mark)
     end
     answer[#answer + 1] = pack('<ddddd', ALLOWED, 0, 0, 0, 0)
+  elseif action == SETTLE then
+    settle(charges[1], settled, generation, mark)
   else
     decide(charges, count, action)
   end

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use crate::{
     limit::counters::{
-        Algorithm, Charge, Outcome, Receipt, Verdict,
+        Algorithm, Charge, Outcome, Receipt, Verdict64,
         rule::{Micros, micros},
         store::Stamp,
     },
@@ -42,6 +42,8 @@ pub(super) enum Action {
     Peek,
     Refund(Stamp),
     Reset,
+    /// Changes the cost of a charge to this one.
+    Settle(Stamp, u64),
 }
 
 impl Step {
@@ -75,7 +77,7 @@ impl Runner {
     }
 
     /// Takes the steps in order, in one round trip, and gives a verdict for each of their charges.
-    pub(super) async fn run(&self, steps: &[Step]) -> RedisResult<Vec<Verdict>> {
+    pub(super) async fn run(&self, steps: &[Step]) -> RedisResult<Vec<Verdict64>> {
         let (keys, body) = self.encode(steps);
         self.eval(steps, &keys, &body).await
     }
@@ -85,7 +87,7 @@ impl Runner {
         self.eval(&[], &[self.key(charge) + ":probe"], &[]).await.map(drop)
     }
 
-    async fn eval(&self, steps: &[Step], keys: &[String], body: &[u8]) -> RedisResult<Vec<Verdict>> {
+    async fn eval(&self, steps: &[Step], keys: &[String], body: &[u8]) -> RedisResult<Vec<Verdict64>> {
         let started = Instant::now();
         let mut redis_time = *self.redis_time.lock();
 
@@ -123,8 +125,17 @@ impl Runner {
                 Action::Peek => (3.0, Stamp::NONE),
                 Action::Refund(stamp) => (4.0, stamp),
                 Action::Reset => (5.0, Stamp::NONE),
+                Action::Settle(stamp, _) => (6.0, stamp),
             };
-            body.extend(pack([action, step.charges.len() as f64, step.now as f64, generation as f64, mark as f64]));
+            let settled = if let Action::Settle(_, cost) = step.action { cost as f64 } else { 0.0 };
+            body.extend(pack([
+                action,
+                step.charges.len() as f64,
+                step.now as f64,
+                generation as f64,
+                mark as f64,
+                settled,
+            ]));
             for charge @ Charge { rule, .. } in &step.charges {
                 let key = *numbered.entry(charge.counter()).or_insert_with(|| {
                     let key = self.key(charge);
@@ -134,11 +145,11 @@ impl Runner {
                 });
                 body.extend(pack([
                     key as f64,
-                    charge.cost.into(),
+                    charge.cost_u64() as f64,
                     charge.shadow.into(),
                     (rule.algorithm() as u8).into(),
-                    rule.limit().into(),
-                    rule.capacity().into(),
+                    rule.limit_u64() as f64,
+                    rule.capacity_u64() as f64,
                     rule.span() as f64,
                     rule.ban().map_or(-1.0, f64::from),
                     rule.ban_span().unwrap_or(0) as f64,
@@ -163,12 +174,12 @@ fn pack<const N: usize>(numbers: [f64; N]) -> impl Iterator<Item = u8> {
     numbers.into_iter().flat_map(f64::to_le_bytes)
 }
 
-fn decode(charge: &Charge, &[outcome, remaining, wait, generation, mark]: &[f64; 5]) -> Verdict {
+fn decode(charge: &Charge, &[outcome, remaining, wait, generation, mark]: &[f64; 5]) -> Verdict64 {
     let outcome = match outcome as u8 {
         0 => Outcome::Allowed,
         1 => Outcome::Refused,
         _ => Outcome::Banned,
     };
     let receipt = (generation > 0.0).then(|| Receipt::new(generation as u64, mark as u64));
-    Verdict { receipt, ..Verdict::new(outcome, &charge.rule, remaining as u32, wait as Micros) }
+    Verdict64 { receipt, ..Verdict64::new(outcome, &charge.rule, remaining as u64, wait as Micros) }
 }
