@@ -12,6 +12,7 @@ mod faults;
 mod files;
 mod http;
 mod limits;
+mod manual;
 mod outages;
 mod pipeline;
 mod queue;

@@ -31,6 +31,7 @@
 //! | serve them | `Server`, [`broker`], [`transport`] |
 //! | run several nodes | [`cluster`] |
 //! | call them | [`client`], [`testing`] |
+//! | look up exact rules, limits and formats | [`reference`](mod@reference) |
 //!
 //! The features `http`, `ws` and `sse` are on by default. `tls`, `webtransport`, `webrtc`, `redis`, `nats`, `client`,
 //! `schema`, `opentelemetry` and `anyhow` add what they name. The manual is in the repository's `docs` directory.
@@ -69,6 +70,8 @@ mod protocol;
 mod queue;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(doc)]
+pub mod reference;
 mod rooms;
 mod router;
 #[cfg(feature = "schema")]
