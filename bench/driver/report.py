@@ -28,7 +28,8 @@ class Row:
     medians: dict[str, float]
 
     def best(self, role: str) -> str | None:
-        names = [name for name in self.medians if SERVERS[name].role == role]
+        """The best server in this role. A loop has no client of its own."""
+        names = [name for name in self.medians if SERVERS[name].role == role and not (role == "loop" and self.side())]
         return max(names, key=self.merit, default=None)
 
     def side(self) -> str:

@@ -58,10 +58,12 @@ SERVERS = {
     "socketioxide": Server("peer", peer("socketioxide"), ws="socketio"),
     "actix-web": Server("peer", peer("actix-web"), http="rest", tiny=QUOTA),
     "axum": Server("peer", peer("axum"), http="rest", tiny=QUOTA),
+    "axum-headers": Server("peer", peer("axum-headers"), http="rest"),
     "fastify": Server("peer", ["node", ROOT / "bench/rig/fastify.mjs"], http="rest", tiny=QUOTA),
-    "loop": Server("loop", peer("loop"), ws="wrpc"),
+    "loop": Server("loop", peer("loop"), ws="wrpc", client=[OURS / "client-load"]),
     "axum-direct": Server("loop", peer("axum-direct"), http="rest", tiny=QUOTA),
     "hyper": Server("loop", peer("hyper"), http="rest", tiny=QUOTA),
+    "hyper-limited": Server("loop", peer("hyper-limited"), http="rest"),
 }
 
 

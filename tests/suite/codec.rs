@@ -316,6 +316,13 @@ async fn what_records_leave_out_counts_against_both_size_limits() {
 }
 
 #[tokio::test]
+async fn short_floats_that_fit_as_json_pass_the_default_size_limits() {
+    let (router, value) = (shop().build().unwrap(), vec![0.5; 500_000]);
+    let [client, _] = clients(&router).await;
+    assert_eq!(client.call::<Vec<f64>>("shop/any", &BTreeMap::from([("value", &value)])).await.unwrap(), value);
+}
+
+#[tokio::test]
 async fn a_malformed_packet_is_refused_and_the_connection_stays() {
     let served = support::serve(&shop().build().unwrap()).await;
     let mut wire = packed_wire(dial::WebSocket::new(served.url("ws"))).await;

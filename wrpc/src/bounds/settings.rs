@@ -57,7 +57,7 @@ pub struct Bounds {
 impl Default for Bounds {
     fn default() -> Self {
         Self {
-            message_bytes: 4 << 20,
+            message_bytes: crate::protocol::MESSAGE_BYTES,
             connections: 100_000,
             connections_per_address: 10_000,
             subscriptions_per_connection: 256,

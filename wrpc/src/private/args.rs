@@ -11,6 +11,8 @@ use serde::{
     forward_to_deserialize_any,
 };
 
+use crate::protocol::msgpack;
+
 /// One parameter: its key, and the seed of its value.
 #[derive(Clone, Copy, Debug)]
 pub struct Field<S> {
@@ -230,10 +232,14 @@ impl<'de, D: Deserializer<'de>> Deserializer<'de> for NotByPosition<D> {
     #[inline]
     fn deserialize_struct<V: Visitor<'de>>(
         self,
-        _: Name,
-        _: &'static [Name],
+        name: Name,
+        fields: &'static [Name],
         visitor: V,
     ) -> Result<V::Value, D::Error> {
+        // That decoder takes no array for a struct either, and is faster when it knows the fields.
+        if msgpack::is_deserializer::<D>() {
+            return self.0.deserialize_struct(name, fields, visitor);
+        }
         self.0.deserialize_map(ObjectVisitor(visitor))
     }
 

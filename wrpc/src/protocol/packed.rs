@@ -58,9 +58,12 @@ impl<'a> Head<&'a [u8]> {
         Ok(packet)
     }
 
+    #[inline(always)]
     fn write(&self, output: &mut msgpack::Output) {
         output.raw(&[PREFIX[0], PREFIX[1], 0, 0, 0, 0, self.kind as u8]);
-        [self.id, self.name, self.fields].into_iter().for_each(|text| output.text(text));
+        output.text(self.id);
+        output.text(self.name);
+        output.text(self.fields);
     }
 }
 

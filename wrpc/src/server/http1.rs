@@ -2,6 +2,7 @@
 
 use std::{
     convert::Infallible,
+    future::poll_fn,
     net::SocketAddr,
     num::Wrapping,
     pin::{Pin, pin},
@@ -11,7 +12,7 @@ use std::{
 };
 
 use axum::response::Response;
-use futures_util::future::{Either, select};
+use futures_util::FutureExt;
 use http::{HeaderValue, header::CONNECTION};
 use hyper::{
     rt::{Sleep, Timer},
@@ -26,6 +27,7 @@ use tokio_util::io::InspectReader;
 use super::{
     keep_alive::SocketState,
     service::{HttpService, MAX_HEAD_BYTES},
+    wakes::Wakes,
 };
 use crate::{
     Clock,
@@ -49,13 +51,20 @@ pub(super) async fn serve(
 ) -> hyper::Result<()> {
     let registration = service.keep_alive.register(service.client_address(peer), service.draining.child_token());
     let (socket, clock) = (&registration.state, service.endpoint.router.clock().clone());
-    let timer = HeadTimer { header_timeout: service.header_timeout, socket: Arc::clone(socket), clock };
+    let wakes = Wakes::of_task().await;
+    let timer = HeadTimer {
+        header_timeout: service.header_timeout,
+        socket: Arc::clone(socket),
+        clock,
+        wakes: Arc::clone(&wakes),
+    };
     let mut builder = Builder::new();
-    builder.timer(timer.clone()).header_read_timeout(service.idle_timeout).max_header_size(MAX_HEAD_BYTES);
+    builder.timer(timer).header_read_timeout(service.idle_timeout).max_header_size(MAX_HEAD_BYTES);
     // The stream owns the permit, because an upgrade hands it on to another task.
+    let reading = Arc::clone(socket);
     let stream = InspectReader::new(stream, move |_| {
         let _ = &permit;
-        timer.socket.set_busy();
+        reading.set_busy();
     });
     let throttle = &Mutex::new(RefusalThrottle::default());
     let answer = service_fn(|request| async move {
@@ -72,12 +81,16 @@ pub(super) async fn serve(
     });
     let mut connection = builder.serve_connection(TokioIo::new(stream), answer).with_upgrades();
 
-    let outcome = match select(&mut connection, poll_on_wake(pin!(socket.closing.cancelled()))).await {
-        Either::Left((outcome, _)) => outcome,
-        Either::Right(_) => {
-            Pin::new(&mut connection).graceful_shutdown();
-            (&mut connection).await
-        }
+    let outcome = {
+        let closing = pin!(socket.closing.cancelled());
+        let mut closing = poll_on_wake(closing).fuse();
+        poll_fn(|task| {
+            if closing.poll_unpin(task).is_ready() {
+                Pin::new(&mut connection).graceful_shutdown();
+            }
+            wakes.poll(&mut connection)
+        })
+        .await
     };
     let answered = outcome.as_ref().err().is_none_or(hyper::Error::is_parse);
     if let Some(stream) = connection.into_parts().filter(|_| answered).map(|parts| parts.io.into_inner()) {
@@ -126,6 +139,7 @@ struct HeadTimer {
     header_timeout: Duration,
     socket: Arc<SocketState>,
     clock: Clock,
+    wakes: Arc<Wakes>,
 }
 
 impl Timer for HeadTimer {
@@ -139,6 +153,9 @@ impl Timer for HeadTimer {
     }
 
     fn reset(&self, sleep: &mut Pin<Box<dyn Sleep>>, deadline: Instant) {
+        // hyper wakes its own task when a request's body is taken. It is now done with that request, and polls for the
+        // next one after this, so that wake would only make it poll again.
+        self.wakes.forget();
         self.socket.set_idle(self.clock.now());
         match sleep.as_mut().downcast_mut_pin::<HeadDeadline>() {
             Some(mut head) => {

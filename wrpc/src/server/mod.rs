@@ -14,6 +14,7 @@ mod settings;
 mod shutdown;
 #[cfg(feature = "tls")]
 mod tls;
+mod wakes;
 #[cfg(feature = "webtransport")]
 mod webtransport;
 

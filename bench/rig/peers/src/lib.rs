@@ -9,6 +9,14 @@ mod socketio;
 mod tarpc;
 mod wrpc;
 
+// wrpc's binary codec is private, so the loop includes its source.
+#[path = "../../../../wrpc/src/protocol/mod.rs"]
+#[allow(unused, unexpected_cfgs, reason = "the loop needs a small part of it")]
+mod protocol;
+#[path = "../../../../wrpc/src/util/byte_queue.rs"]
+#[allow(unused, reason = "the codec needs one trait of it")]
+mod util;
+
 use std::{net::SocketAddr, num::NonZeroU32};
 
 use axum::{Router, serve::ListenerExt};
@@ -17,8 +25,8 @@ use serde::Deserialize;
 use tokio::{net::TcpListener, runtime::Builder};
 use workload::{Result, drive};
 
-const USAGE: &str = "usage: peer jsonrpsee|socketioxide|tarpc|tonic|actix-web|axum|axum-direct|hyper|loop \
-                     --listen 127.0.0.1:PORT [--quota huge|tiny] [--current-thread]\n       \
+const USAGE: &str = "usage: peer jsonrpsee|socketioxide|tarpc|tonic|actix-web|axum|axum-headers|axum-direct|\
+                     hyper|hyper-limited|loop --listen 127.0.0.1:PORT [--quota huge|tiny] [--current-thread]\n       \
                      peer --client jsonrpsee|tarpc|tonic OPTIONS";
 
 #[derive(Deserialize)]
@@ -58,9 +66,11 @@ async fn run(mut args: pico_args::Arguments) -> Result {
             let server = actix::server(addr, quota)?;
             Ok(server.await?)
         }
-        "axum" => serve(addr, http::limited(quota)).await,
+        "axum" => serve(addr, http::limited(quota, false)).await,
+        "axum-headers" => serve(addr, http::limited(quota, true)).await,
         "axum-direct" => serve(addr, http::limited_directly(quota)).await,
         "hyper" => http::serve_hyper(addr, limit.map(|_| quota)).await,
+        "hyper-limited" => http::serve_hyper_limited(addr, quota).await,
         "loop" => serve(addr, wrpc::app()).await,
         _ => Err(USAGE.into()),
     }

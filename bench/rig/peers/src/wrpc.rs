@@ -18,13 +18,18 @@ use tokio_tungstenite::{
         protocol::{Role, WebSocketConfig},
     },
 };
-use workload::{Payload, Result};
+use workload::{Document, Embedding, Method, Payload, Result};
 
-use crate::Count;
+use crate::{
+    Count,
+    protocol::{self, Codec, Envelope},
+};
 
 type Socket = WebSocketStream<TokioIo<Upgraded>>;
 type Outbox = mpsc::Sender<Message>;
 
+/// The name of binary packets in a subprotocol.
+const PACKED: &str = "packed";
 const QUEUE: usize = 1024;
 static ROOM: Mutex<Vec<Outbox>> = Mutex::new(Vec::new());
 
@@ -87,6 +92,20 @@ fn handle<'a>(text: &'a str, outbox: &Outbox) -> Result<Answer<'a>> {
     reply.map(Answer::Reply)
 }
 
+/// Echoes a binary packet with wrpc's own codec.
+fn handle_packed(message: &[u8]) -> Result<Message> {
+    fn echo<T: Method>(packet: &Envelope<'_>) -> Result<Message> {
+        let value: T = packet.args()?.ok_or("no arguments")?.decode()?;
+        Ok(Message::binary(Codec::Packed.callback(&packet.id()?, &value)?))
+    }
+    let protocol::Message::Single(packet) = Codec::Packed.parse(message)? else { return Err("a batch".into()) };
+    match &*packet.method()? {
+        Document::NAME => echo::<Document>(&packet),
+        Embedding::NAME => echo::<Embedding>(&packet),
+        _ => echo::<Payload>(&packet),
+    }
+}
+
 enum Input {
     Client(Option<Message>),
     Event(Message),
@@ -120,6 +139,7 @@ async fn serve(mut socket: Socket) -> Result {
                     }
                 }
             },
+            Input::Client(Some(Message::Binary(bytes))) => socket.feed(handle_packed(&bytes)?).await?,
             Input::Client(_) => return Ok(()),
         }
     }
@@ -131,13 +151,17 @@ pub fn app() -> Router {
     let upgrade = move |mut request: Request| async move {
         let key = request.headers().get("sec-websocket-key").ok_or(StatusCode::BAD_REQUEST)?;
         let accept = [("sec-websocket-accept", derive_accept_key(key.as_bytes()))];
+        let offers = request.headers().get("sec-websocket-protocol").and_then(|offers| offers.to_str().ok());
+        let offers = offers.unwrap_or_default().split(',').map(str::trim);
+        let packed = offers.filter(|offer| offer.contains(PACKED)).max_by_key(|offer| offer.len());
+        let subprotocol = [("sec-websocket-protocol", packed.unwrap_or("wrpc.v1").to_owned())];
         let upgraded = hyper::upgrade::on(&mut request);
         tokio::spawn(async move {
             let socket = Socket::from_raw_socket(TokioIo::new(upgraded.await?), Role::Server, config).await;
             serve(socket).await
         });
-        let fixed = [("connection", "upgrade"), ("upgrade", "websocket"), ("sec-websocket-protocol", "wrpc.v1")];
-        Ok::<_, StatusCode>((StatusCode::SWITCHING_PROTOCOLS, fixed, accept))
+        let fixed = [("connection", "upgrade"), ("upgrade", "websocket")];
+        Ok::<_, StatusCode>((StatusCode::SWITCHING_PROTOCOLS, fixed, subprotocol, accept))
     };
     Router::new().route("/api", get(upgrade))
 }

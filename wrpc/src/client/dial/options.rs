@@ -29,7 +29,14 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         let (headers, meta, roots, token) = Default::default();
-        Self { headers, meta, roots, token, message_bytes: 4 << 20, capabilities: Capabilities::NONE }
+        Self {
+            headers,
+            meta,
+            roots,
+            token,
+            message_bytes: crate::protocol::MESSAGE_BYTES,
+            capabilities: Capabilities::NONE,
+        }
     }
 }
 

@@ -11,7 +11,7 @@ use serde::Serialize;
 use writer::{Writer, key};
 
 use super::{
-    Capabilities, Envelope, Error, Id, Message, Packet, Request, Result, is_packed,
+    Capabilities, Envelope, Error, Id, MESSAGE_BYTES, Message, Packet, Request, Result, expanded_size, is_packed,
     packed::{Head, Kind},
 };
 
@@ -78,7 +78,7 @@ impl Codec {
     pub(crate) fn callback(self, id: &Id, result: &(impl Serialize + ?Sized)) -> Result<Vec<u8>> {
         match self {
             Self::Json => Ok(Writer::new("callback").id(id).field(key!("result"), result)?.finish()),
-            Self::Packed => Head::new(Kind::Callback, id.as_bytes(), "").with(result),
+            Self::Packed => pack(Head::new(Kind::Callback, id.as_bytes(), ""), result),
         }
     }
 
@@ -104,7 +104,7 @@ impl Codec {
         if self == Self::Packed {
             let fields = event_id.map(|id| Writer::fields().field(key!("eventId"), id).map(Writer::finish_fields));
             let fields = &fields.transpose()?.unwrap_or_default()[..];
-            return Head { fields, ..Head::new(Kind::Data, id.as_bytes(), "") }.with(data);
+            return pack(Head { fields, ..Head::new(Kind::Data, id.as_bytes(), "") }, data);
         }
         Ok(Writer::new("data").id(id).field(key!("data"), data)?.optional(key!("eventId"), event_id)?.finish())
     }
@@ -120,7 +120,7 @@ impl Codec {
     /// An event, or with an id, an ask.
     pub(crate) fn event(self, name: &str, data: &(impl Serialize + ?Sized), id: Option<&Id>) -> Result<Vec<u8>> {
         if self == Self::Packed {
-            return Head::new(Kind::Event, id.map_or(b"", Id::as_bytes), name).with(data);
+            return pack(Head::new(Kind::Event, id.map_or(b"", Id::as_bytes), name), data);
         }
         let writer = id.into_iter().fold(Writer::new("event"), Writer::id);
         Ok(writer.field(key!("name"), name)?.field(key!("data"), data)?.finish())
@@ -163,4 +163,14 @@ impl Codec {
         };
         requests.iter().map(refuse).chain(requests.is_empty().then(|| self.empty_callback(&Id::none(), Some(error))))
     }
+}
+
+/// Encodes a binary packet. An `f64` takes nine bytes in it and as few as four in JSON, so one that is too large by
+/// default becomes JSON if it then fits.
+#[inline]
+fn pack(head: Head<&[u8]>, payload: &(impl Serialize + ?Sized)) -> Result<Vec<u8>> {
+    let packet = head.with(payload)?;
+    let may_fit_as_json = (MESSAGE_BYTES + 1..=MESSAGE_BYTES / 4 * 9).contains(&expanded_size(&packet));
+    let json = may_fit_as_json.then(|| Writer::unpack(&packet).ok()).flatten();
+    Ok(json.filter(|json| json.len() <= MESSAGE_BYTES).unwrap_or(packet))
 }

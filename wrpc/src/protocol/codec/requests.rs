@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{Codec, Head, Kind, Writer, key};
+use super::{Codec, Head, Kind, Writer, key, pack};
 use crate::protocol::{Packet, Result, trace::TraceContext};
 
 /// The optional fields of calls and subscriptions.
@@ -28,7 +28,7 @@ impl Codec {
     ) -> Result<Vec<u8>> {
         if self == Self::Packed {
             let (mut digits, fields) = (itoa::Buffer::new(), &extras.packed_fields(trace)?[..]);
-            return Head { fields, ..Head::new(Kind::Call, digits.format(id).as_bytes(), method) }.with(args);
+            return pack(Head { fields, ..Head::new(Kind::Call, digits.format(id).as_bytes(), method) }, args);
         }
         let writer = self.request("call", id).field(key!("method"), method)?.field(key!("args"), args)?;
         Ok(writer.trace(trace)?.extras(extras)?.finish())
@@ -37,7 +37,7 @@ impl Codec {
     pub(crate) fn traced_event(self, name: &str, data: &impl Serialize, trace: &TraceContext) -> Result<Vec<u8>> {
         if self == Self::Packed {
             let fields = &Extras::default().packed_fields(trace)?[..];
-            return Head { fields, ..Head::new(Kind::Event, b"", name) }.with(data);
+            return pack(Head { fields, ..Head::new(Kind::Event, b"", name) }, data);
         }
         Ok(Writer::new("event").field(key!("name"), name)?.field(key!("data"), data)?.trace(trace)?.finish())
     }

@@ -132,7 +132,7 @@ impl Writer {
         }
         let bytes = self.0.bytes.clone();
         self.0.bytes.clear();
-        SCRATCH.set(Some(self.0));
+        SCRATCH.replace(Some(self.0));
         bytes
     }
 }

@@ -18,7 +18,7 @@ mod shapes;
 #[cfg(test)]
 mod tests;
 
-use std::cell::Cell;
+use std::{any::type_name, cell::Cell};
 
 use serde::{Serialize, de::DeserializeSeed};
 use serde_json::Result;
@@ -73,6 +73,12 @@ impl<'a> Packed<'a> {
     }
 }
 
+/// Whether `D` is what [`Packed::decode`] gives to its seed. This is known at compile time.
+#[inline(always)]
+pub(crate) fn is_deserializer<D>() -> bool {
+    type_name::<D>() == type_name::<&mut Deserializer<'_>>()
+}
+
 /// Writes whatever `head` does, and then the value. Also returns the bytes of the keys that its records leave out.
 #[inline]
 pub(crate) fn encode(head: impl FnOnce(&mut Output), value: &(impl Serialize + ?Sized)) -> Result<(Vec<u8>, u32)> {
@@ -85,7 +91,7 @@ pub(crate) fn encode(head: impl FnOnce(&mut Output), value: &(impl Serialize + ?
 
 fn finish(mut serializer: Box<Serializer>) -> Result<(Vec<u8>, u32)> {
     let (bytes, omitted) = (serializer.output.take(MAX_KEPT), serializer.shapes.omitted());
-    SERIALIZER.set(Some(serializer));
+    SERIALIZER.replace(Some(serializer));
     // This also catches any length that did not fit its 32 bits.
     u32::try_from(bytes.len() + omitted).map_err(|_| invalid("a value is larger than 4 GiB"))?;
     Ok((bytes, omitted as u32))

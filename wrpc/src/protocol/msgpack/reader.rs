@@ -37,7 +37,8 @@ pub(super) struct Keys {
 
 #[derive(Clone, Copy)]
 struct Record {
-    start: usize,
+    /// Where in [`Reader::keys`] its keys begin. If they are `fields`, they are put there only once they are needed.
+    start: Option<usize>,
     len: usize,
     key_bytes: usize,
     /// The fields of a struct that have been found to equal the keys.
@@ -123,8 +124,9 @@ impl<'a> Reader<'a> {
         Some(())
     }
 
-    /// Takes the definition of a record whose keys are just these fields, which spares checking them for UTF-8.
-    #[inline(never)]
+    /// Takes the definition of a record whose keys are just these fields, which spares checking them for UTF-8. Inlining
+    /// makes the fields constants.
+    #[inline(always)]
     pub(super) fn definition_of(&mut self, fields: &'static [&'static str]) -> Option<()> {
         let (&[FIXEXT1, EXT_RECORD, id @ RECORD..FIXMAP, header @ FIXARRAY..FIXSTR], mut rest) =
             self.input.split_first_chunk()?
@@ -138,8 +140,7 @@ impl<'a> Reader<'a> {
             (usize::from(marker - FIXSTR) == field.len()).then_some(())?;
             rest = key.strip_prefix(field.as_bytes())?;
         }
-        let record = Record { start: self.keys.len(), len: fields.len(), key_bytes: keys.len() - rest.len(), fields };
-        self.keys.extend_from_slice(fields);
+        let record = Record { start: None, len: fields.len(), key_bytes: keys.len() - rest.len(), fields };
         self.set_record((id - RECORD).into(), record);
         self.input = rest;
         Some(())
@@ -149,7 +150,7 @@ impl<'a> Reader<'a> {
     pub(super) fn are_fields(&mut self, keys: Keys, fields: &'static [&'static str]) -> bool {
         let Some(start) = keys.end.map(|end| end - keys.left) else { return false };
         let are_equal = self.keys[start..][..keys.left] == *fields;
-        let is_it = |record: &&mut Record| are_equal && (record.start, record.len) == (start, keys.left);
+        let is_it = |record: &&mut Record| are_equal && (record.start, record.len) == (Some(start), keys.left);
         self.records.iter_mut().flatten().filter(is_it).for_each(|record| record.fields = fields);
         are_equal
     }
@@ -194,12 +195,16 @@ impl<'a> Reader<'a> {
         let signed = |number: i64| number.try_into().map_or(Token::Negative(number), Token::Unsigned);
         Ok(match marker {
             ..RECORD => Token::Unsigned(marker.into()),
-            RECORD..FIXMAP => match self.records.get(usize::from(marker - RECORD)) {
-                Some(&Some(record)) => {
+            RECORD..FIXMAP => match self.records.get_mut(usize::from(marker - RECORD)) {
+                Some(Some(record)) => {
                     let omitted_left = self.omitted_left.checked_sub(record.key_bytes);
                     self.omitted_left =
                         omitted_left.ok_or_else(|| invalid("records leave out more than was declared"))?;
-                    record.token()
+                    let start = *record.start.get_or_insert_with(|| {
+                        self.keys.extend_from_slice(record.fields);
+                        self.keys.len() - record.len
+                    });
+                    Token::Object(Keys { left: record.len, end: Some(start + record.len) })
                 }
                 _ => Token::Unsigned(marker.into()),
             },
@@ -254,14 +259,15 @@ impl<'a> Reader<'a> {
         };
         // No struct has these fields, whose address would otherwise be that of any empty list.
         static UNMATCHED: [&str; 1] = [""];
-        let mut record = Record { start: self.keys.len(), len: self.items(len)?, key_bytes: 0, fields: &UNMATCHED };
+        let mut record =
+            Record { start: Some(self.keys.len()), len: self.items(len)?, key_bytes: 0, fields: &UNMATCHED };
         for _ in 0..len {
             let key = self.text()?;
             record.key_bytes += key.len() + 1;
             self.keys.push(key);
         }
         self.set_record(index, record);
-        Ok(record.token())
+        Ok(Token::Object(Keys { left: len, end: Some(self.keys.len()) }))
     }
 
     #[inline]
@@ -289,12 +295,6 @@ impl<'a> Reader<'a> {
     #[inline(always)]
     fn slice(&mut self, len: usize) -> Result<&'a [u8]> {
         self.input.split_off(..len).ok_or_else(cut_short)
-    }
-}
-
-impl Record {
-    fn token(self) -> Token<'static> {
-        Token::Object(Keys { left: self.len, end: Some(self.start + self.len) })
     }
 }
 

@@ -37,7 +37,7 @@ impl Endpoint {
             requester = requester.without_cookie();
         }
 
-        let accepts_attachments = response::accepts_attachments(&head.headers);
+        let accepts_attachments = !is_declared && response::accepts_attachments(&head.headers);
         let (caller, operation) = match self.settings.rules.caller(requester, head.headers) {
             Ok(caller) if session.is_some() => {
                 (caller.with_session(session).with_extensions(head.extensions), operation)

@@ -10,7 +10,7 @@ pub(crate) mod summary;
 
 use std::net::IpAddr;
 
-use http::{HeaderMap, HeaderValue, Uri};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri};
 
 pub(crate) use self::origin::{Initiator, Origins, foreign_origin};
 pub use self::{
@@ -177,5 +177,11 @@ fn copy_for_connection(headers: &HeaderMap) -> HeaderMap {
     let is_handshake_header =
         |name: &str| matches!(name, "connection" | "upgrade") || name.starts_with("sec-websocket-");
     let kept = headers.iter().filter(|(name, _)| !is_handshake_header(name.as_str()));
-    kept.filter_map(|(name, value)| Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))).collect()
+    let copy = |(name, value): (&HeaderName, &HeaderValue)| {
+        Some((name.clone(), HeaderValue::from_bytes(value.as_bytes()).ok()?))
+    };
+    let copies: Vec<_> = kept.filter_map(copy).collect();
+    let mut headers = HeaderMap::with_capacity(copies.len());
+    copies.into_iter().for_each(|(name, value)| _ = headers.append(name, value));
+    headers
 }

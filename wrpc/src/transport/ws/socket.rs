@@ -1,10 +1,11 @@
 //! An open WebSocket, as the stream of frames and sink of packets that a link runs on.
 
 use std::{
+    future::poll_fn,
     io,
     mem::MaybeUninit,
     pin::Pin,
-    task::{Context, Poll, ready},
+    task::{Context, Poll, Waker, ready},
     time::Duration,
 };
 
@@ -20,8 +21,8 @@ use tokio_tungstenite::tungstenite::{
     protocol::{
         CloseFrame, Role, WebSocketConfig, WebSocketContext,
         frame::{
-            self,
-            coding::{Data, OpCode},
+            FrameHeader,
+            coding::{Control, Data, OpCode},
         },
     },
 };
@@ -48,21 +49,17 @@ const MAX_CLOSE_REASON: usize = 123;
 
 pub(super) struct Socket<T> {
     wire: TrackedStream<T>,
-    /// tungstenite's buffers only grow, so an idle connection drops the whole codec, which then holds nothing else.
+    /// Reads frames, and answers pings and closes. Its buffers only grow, so an idle connection drops it.
     codec: Option<Box<WebSocketContext>>,
     config: WebSocketConfig,
     releases_left: u8,
-    /// The largest message that this codec has read or written, for which it still has room.
+    /// The largest message that has been read or written since the buffers were last freed.
     largest: usize,
     /// The size that the link was last given for the next message.
     reported: usize,
     /// The codec has handed over every whole message that it read.
     drained: bool,
-    /// The codec holds bytes that are not written yet.
-    unflushed: bool,
-    /// A write was cut short, and nothing more is taken until it is done.
-    blocked: bool,
-    /// What is left of a large packet while the socket is blocked.
+    /// What is left of a large packet. It is framed piece by piece, or each slow reader of a broadcast would hold a copy.
     unqueued: Option<Box<Unqueued>>,
     /// A ping was read. Nothing more is read until its pong is written, or a peer could pile them up.
     owes_pong: bool,
@@ -83,7 +80,6 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
     pub(super) fn new(stream: T, max_message: usize, ping_interval: Duration) -> Self {
         let config = WebSocketConfig::default()
             .read_buffer_size(READ_BUFFER)
-            .write_buffer_size(WRITE_BUFFER)
             .max_frame_size(Some(max_message))
             .max_message_size(Some(max_message));
         Self {
@@ -94,8 +90,6 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
             largest: 0,
             reported: 0,
             drained: true,
-            unflushed: false,
-            blocked: false,
             unqueued: None,
             owes_pong: false,
             owes_ping: false,
@@ -115,9 +109,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
     pub(super) async fn close(mut self, why: &Close) {
         let reason = &why.reason()[..why.reason().floor_char_boundary(MAX_CLOSE_REASON)];
         let frame = CloseFrame { code: why.code().into(), reason: reason.into() };
-        // If the peer closed first, this sends the reply that tungstenite has ready.
-        let said = std::future::poll_fn(|task| self.drive(task, |codec, io| codec.close(io, Some(frame.clone()))));
-        if tokio::time::timeout(Duration::from_secs(5), said).await.is_ok() {
+        // If the peer closed first, this queues the reply that tungstenite has ready.
+        drop(self.drive(&mut Context::from_waker(Waker::noop()), |codec, io| codec.close(io, Some(frame))));
+        if tokio::time::timeout(Duration::from_secs(5), poll_fn(|task| self.wire.poll_flush(task))).await.is_ok() {
             self.codec = None;
             linger(self.wire.stream).await;
         }
@@ -137,49 +131,50 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
         }
     }
 
+    /// Queues a frame with these parts as its payload. A server masks nothing, so a frame needs no state of the codec's,
+    /// and going around it halves the cost of a small one.
     #[inline(always)]
-    fn queue(&mut self, message: Message) -> Result<(), Close> {
-        (self.unflushed, self.largest) = (true, self.largest.max(message.len()));
-        // If the write blocks, the flush that has to follow registers the real waker.
-        let mut task = Context::from_waker(std::task::Waker::noop());
-        match self.drive(&mut task, |codec, io| codec.write(io, message)) {
-            Poll::Ready(result) => return result,
-            Poll::Pending => self.blocked = true,
-        }
-        Ok(())
+    fn queue<const N: usize>(&mut self, opcode: OpCode, is_final: bool, parts: [&[u8]; N]) {
+        let header = FrameHeader { is_final, opcode, ..FrameHeader::default() };
+        let (output, len) = (self.wire.output(), parts.iter().map(|part| part.len()).sum::<usize>());
+        output.reserve(header.len(len as u64) + len);
+        header.format(len as u64, output).expect("a `Vec` takes any bytes");
+        parts.into_iter().for_each(|part| output.extend_from_slice(part));
     }
 
-    /// Queues a packet in pieces until the socket blocks. The codec copies what it is given, so with whole packets, each
-    /// slow reader of a broadcast would hold a copy of its own.
-    fn queue_packet(&mut self, Unqueued { mut kind, mut rest, in_parts }: Unqueued) -> Result<(), Close> {
-        while rest.len() > if in_parts { MAX_PART_BYTES } else { MAX_CHUNK_BYTES } {
-            if self.blocked {
-                self.unqueued = Some(Box::new(Unqueued { kind, rest, in_parts }));
-                return Ok(());
-            }
-            if in_parts {
-                // The last part of text must be valid UTF-8, so no part ends before a continuation byte.
-                let end = (MAX_PART_BYTES - 3..=MAX_PART_BYTES).rfind(|&end| rest[end] & 0xc0 != 0x80);
-                self.queue(Message::binary([PART, &rest.split_to(end.unwrap_or(MAX_PART_BYTES))].concat()))?;
-            } else {
-                self.queue(frame(rest.split_to(WRITE_BUFFER), std::mem::replace(&mut kind, Data::Continue), false))?;
-            }
+    /// Queues the next piece of a large packet.
+    fn queue_piece(&mut self, mut packet: Box<Unqueued>) {
+        let Unqueued { kind, rest, in_parts } = &mut *packet;
+        if rest.len() <= if *in_parts { MAX_PART_BYTES } else { MAX_CHUNK_BYTES } {
+            let prefix = if *in_parts && *kind == Data::Binary { LAST_PART } else { &[] };
+            return self.queue(OpCode::Data(*kind), true, [prefix, rest]);
+        } else if *in_parts {
+            // The last part of text must be valid UTF-8, so no part ends before a continuation byte.
+            let end = (MAX_PART_BYTES - 3..=MAX_PART_BYTES).rfind(|&end| rest[end] & 0xc0 != 0x80);
+            self.queue(OpCode::Data(Data::Binary), true, [PART, &rest.split_to(end.unwrap_or(MAX_PART_BYTES))]);
+        } else {
+            self.queue(OpCode::Data(std::mem::replace(kind, Data::Continue)), false, [&rest.split_to(WRITE_BUFFER)]);
         }
-        if in_parts && kind == Data::Binary {
-            rest = [LAST_PART, &rest].concat().into();
+        self.unqueued = Some(packet);
+    }
+
+    /// Writes until there is room for another packet.
+    fn poll_room(&mut self, task: &mut Context<'_>) -> Poll<Result<(), Close>> {
+        loop {
+            if self.wire.output().len() >= WRITE_BUFFER {
+                ready!(self.wire.poll_flush(task)).map_err(|_| Close::Gone)?;
+                (self.owes_pong, self.owes_ping) = (false, false);
+            }
+            let Some(packet) = self.unqueued.take() else { return Poll::Ready(Ok(())) };
+            self.queue_piece(packet);
         }
-        self.queue(frame(rest, kind, true))
     }
 
     fn poll_written(&mut self, task: &mut Context<'_>) -> Poll<Result<(), Close>> {
-        while self.unflushed {
-            ready!(self.drive(task, |codec, io| codec.flush(io)))?;
-            (self.unflushed, self.blocked, self.owes_pong, self.owes_ping) = (false, false, false, false);
-            if let Some(unqueued) = self.unqueued.take() {
-                self.queue_packet(*unqueued)?;
-            }
-            self.release_if_idle();
-        }
+        ready!(self.poll_room(task))?;
+        ready!(self.wire.poll_flush(task)).map_err(|_| Close::Gone)?;
+        (self.owes_pong, self.owes_ping) = (false, false);
+        self.release_if_idle();
         Poll::Ready(Ok(()))
     }
 
@@ -200,8 +195,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
             Message::Binary(bytes) => Ok(Frame::Binary(bytes)),
             Message::Close(_) => Err(Close::Gone),
             Message::Ping(_) => {
-                (self.unflushed, self.owes_pong) = (true, true);
-                Ok(Frame::Handled)
+                self.owes_pong = true;
+                ready!(self.drive(task, |codec, io| codec.flush(io))).map(|()| Frame::Handled)
             }
             Message::Pong(_) | Message::Frame(_) => Ok(Frame::Handled),
         })
@@ -245,7 +240,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
             self.next_ping.set(tokio::time::sleep(self.ping_interval));
             self.releases_left = RELEASES_PER_PING;
             self.owes_ping = true;
-            self.queue(Message::Ping(Bytes::new()))?;
+            self.queue(OpCode::Control(Control::Ping), true, []);
         }
         if self.owes_ping {
             let _ = self.poll_written(task)?;
@@ -255,8 +250,11 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Socket<T> {
 
     #[inline]
     fn release_if_idle(&mut self) {
-        let idle = self.drained && !self.unflushed && self.wire.position.is_between_messages();
-        if idle && (self.releases_left > 0 || self.largest > WRITE_BUFFER) && self.codec.take().is_some() {
+        let is_written = self.wire.output().is_empty() && self.unqueued.is_none();
+        let is_idle = self.drained && is_written && self.wire.position.is_between_messages();
+        let has_buffers = self.codec.is_some() || self.wire.output().capacity() > 0;
+        if is_idle && has_buffers && (self.releases_left > 0 || self.largest > WRITE_BUFFER) {
+            (self.codec, *self.wire.output()) = (None, Vec::new());
             (self.releases_left, self.largest) = (self.releases_left.saturating_sub(1), 0);
         }
     }
@@ -273,18 +271,23 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Stream for Socket<T> {
 impl<T: AsyncRead + AsyncWrite + Unpin> Sink<Packet> for Socket<T> {
     type Error = Close;
 
+    #[inline]
     fn poll_ready(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<(), Close>> {
-        if self.blocked { self.poll_written(task) } else { Poll::Ready(Ok(())) }
+        let has_room = self.unqueued.is_none() && self.wire.output().len() < WRITE_BUFFER;
+        if has_room { Poll::Ready(Ok(())) } else { self.poll_room(task) }
     }
 
     #[inline]
     fn start_send(mut self: Pin<&mut Self>, packet: Packet) -> Result<(), Close> {
         let kind = if packet.is_binary() { Data::Binary } else { Data::Text };
+        self.largest = self.largest.max(packet.as_bytes().len());
         if packet.as_bytes().len() <= MAX_PART_BYTES {
-            return self.queue(frame(packet.into_bytes(), kind, true));
+            self.queue(OpCode::Data(kind), true, [packet.as_bytes()]);
+        } else {
+            let in_parts = self.sends_parts && !packet.is_chunk();
+            self.queue_piece(Box::new(Unqueued { kind, rest: packet.into_bytes(), in_parts }));
         }
-        let in_parts = self.sends_parts && !packet.is_chunk();
-        self.queue_packet(Unqueued { kind, rest: packet.into_bytes(), in_parts })
+        Ok(())
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<(), Close>> {
@@ -295,12 +298,6 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Sink<Packet> for Socket<T> {
     fn poll_close(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<(), Close>> {
         self.poll_flush(task)
     }
-}
-
-/// This makes a raw frame, since a packet is known to be UTF-8 and `Message::Text` would check it again.
-#[inline(always)]
-fn frame(bytes: Bytes, kind: Data, is_final: bool) -> Message {
-    Message::Frame(frame::Frame::message(bytes, OpCode::Data(kind), is_final))
 }
 
 fn close_for(error: &tungstenite::Error) -> Close {

@@ -24,11 +24,43 @@ pub(super) struct TrackedStream<T> {
     /// tungstenite asks for a few KiB at a time, which would make many system calls of a large frame or a burst. So this
     /// buffer is set from a read that fills tungstenite's until the socket runs dry.
     ahead: Option<Cursor<Vec<u8>>>,
+    /// Whole frames, and how far they have been written. They stay until the stream is flushed.
+    output: Cursor<Vec<u8>>,
 }
 
-impl<T: AsyncRead + Unpin> TrackedStream<T> {
+impl<T: AsyncRead + AsyncWrite + Unpin> TrackedStream<T> {
     pub(super) fn new(stream: T) -> Self {
-        Self { stream, position: Position::default(), alive: true, congested: false, ahead: None }
+        Self {
+            stream,
+            position: Position::default(),
+            alive: true,
+            congested: false,
+            ahead: None,
+            output: Cursor::default(),
+        }
+    }
+
+    /// The frames that wait for a [flush](Self::poll_flush).
+    #[inline]
+    pub(super) fn output(&mut self) -> &mut Vec<u8> {
+        self.output.get_mut()
+    }
+
+    pub(super) fn poll_flush(&mut self, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while self.output.has_remaining() {
+            let written = Pin::new(&mut self.stream).poll_write(task, self.output.chunk());
+            // A peer that makes room is alive, though a ping may be waiting behind all that it has yet to read.
+            self.alive |= self.congested && written.is_ready();
+            self.congested = written.is_pending();
+            match ready!(written)? {
+                0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
+                bytes => self.output.advance(bytes),
+            }
+        }
+        ready!(Pin::new(&mut self.stream).poll_flush(task))?;
+        self.output.set_position(0);
+        self.output().clear();
+        Poll::Ready(Ok(()))
     }
 
     /// Reads into an empty buffer.
@@ -57,31 +89,23 @@ pub(super) struct Polled<'a, 'task, T> {
     pub(super) task: &'a mut Context<'task>,
 }
 
-impl<T: AsyncRead + Unpin> Read for Polled<'_, '_, T> {
+impl<T: AsyncRead + AsyncWrite + Unpin> Read for Polled<'_, '_, T> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let mut buffer = ReadBuf::new(buffer);
-        or_would_block(self.wire.poll_read(self.task, &mut buffer))?;
+        let Poll::Ready(()) = self.wire.poll_read(self.task, &mut buffer)? else {
+            return Err(io::ErrorKind::WouldBlock.into());
+        };
         Ok(buffer.filled().len())
     }
 }
 
-impl<T: AsyncWrite + Unpin> Write for Polled<'_, '_, T> {
+/// tungstenite's own frames, which are pongs and closes, queue behind the others.
+impl<T> Write for Polled<'_, '_, T> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = Pin::new(&mut self.wire.stream).poll_write(self.task, bytes);
-        // A peer that makes room is alive, though a ping may be waiting behind all that it has yet to read.
-        self.wire.alive |= self.wire.congested && written.is_ready();
-        self.wire.congested = written.is_pending();
-        or_would_block(written)
+        self.wire.output.get_mut().write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        or_would_block(Pin::new(&mut self.wire.stream).poll_flush(self.task))
-    }
-}
-
-fn or_would_block<T>(poll: Poll<io::Result<T>>) -> io::Result<T> {
-    match poll {
-        Poll::Ready(result) => result,
-        Poll::Pending => Err(io::ErrorKind::WouldBlock.into()),
+        Ok(())
     }
 }
