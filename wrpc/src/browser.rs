@@ -6,7 +6,8 @@
 //! # Ok::<_, wrpc::BuildError>(())
 //! ```
 //!
-//! A page then has `import { connect } from "/wrpc.js"`.
+//! A page then has `import { connect } from "/wrpc.js"`. The same source is the npm package in this crate's folder
+//! `browser`, which adds React hooks and options for TanStack Query.
 
 mod app;
 
@@ -21,7 +22,7 @@ pub use self::app::app;
 /// The module's TypeScript declarations, to save as `wrpc.d.ts` beside it.
 pub const TYPES: &str = include_str!("../browser/wrpc.d.ts");
 
-/// The module's text, to save as `wrpc.js` for a bundler or a static host.
+/// The module's text, to save as `wrpc.js` for a static host.
 pub fn module() -> &'static str {
     static MODULE: LazyLock<String> = LazyLock::new(|| SOURCES.iter().flat_map(|source| code_of(source)).collect());
     &MODULE
