@@ -13,6 +13,7 @@ mod files;
 mod front_end;
 mod http;
 mod limits;
+mod manual;
 mod outages;
 mod pipeline;
 mod queue;
