@@ -71,7 +71,7 @@ fn contract(unit: &Unit, errors: &mut Errors) {
         match unit.form {
             Form::Standalone => {}
             Form::Contract { .. } => {
-                for function in common.limits.iter().filter_map(Limit::declared).flat_map(Policy::functions) {
+                for function in common.all_limits().filter_map(Limit::declared).flat_map(Policy::functions) {
                     let message = "a contract's limits are constant; add this limit in the `impl` of the trait instead";
                     errors.on(&function.callee, message);
                 }
@@ -144,16 +144,18 @@ fn public(unit: &Unit, member: &Member, errors: &mut Errors) {
     }
 
     // A stack that holds a shared policy is left to the compiler, which knows its keys.
-    let enforced = unit.limits_of(member).filter(|limit| !limit.declared().is_some_and(|policy| policy.shadow));
-    let picked: Option<Vec<_>> = enforced.map(|limit| limit.declared()?.picked_key()).collect();
     let is_complete = !unit.common.limits_incomplete && !member.common.limits_incomplete;
-    if let Some(key) = picked.filter(|_| is_complete).and_then(|keys| keys.last().copied()) {
+    let examples = [r#"rate_limit(limit = 100, window = "1m")"#, "concurrency_limit(limit = 10)"];
+    for (stack, example) in unit.stacks_of(member).into_iter().zip(examples) {
+        let enforced = stack.filter(|limit| !limit.declared().is_some_and(|policy| policy.shadow));
+        let picked: Option<Vec<_>> = enforced.map(|limit| limit.declared()?.picked_key()).collect();
+        let Some(key) = picked.filter(|_| is_complete).and_then(|keys| keys.last().copied()) else { continue };
         let (how, unless) = match key.value {
             Key::Plain(_) => ("each time they reconnect", "if that is meant"),
             _ => ("with each value that they send", "if they cannot choose it"),
         };
         let message = format!("callers of the public `{method}` get a fresh bucket {how}");
-        let advice = r#"add a limit by address too, as in `rate_limit(limit = 100, window = "1m")`"#;
+        let advice = format!("add a limit by address too, as in `{example}`");
         errors.at(key.span, format!("{message}; {advice}, or, {unless}, add `trust_key`"));
     }
 }
@@ -172,6 +174,7 @@ fn consumer(unit: &Unit, member: &Member, earlier: &[Member], errors: &mut Error
     let lift =
         if member.common.limits.is_empty() { format!(", or give `{method}` `rate_limit(off)`") } else { String::new() };
     for policy in unit.limits_of(member).filter_map(Limit::declared) {
+        let lift = if policy.window.is_some() { lift.as_str() } else { "" };
         for key in &policy.keys {
             if let Key::Plain(kind @ ("User" | "Session" | "Connection")) = key.value {
                 let message =

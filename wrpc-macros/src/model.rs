@@ -41,6 +41,7 @@ pub(crate) struct Common {
     pub(crate) access: Option<Access>,
     pub(crate) role: Option<Spanned<String>>,
     pub(crate) limits: Vec<Limit>,
+    pub(crate) concurrency_limits: Vec<Limit>,
     /// `rate_limit(off)`.
     pub(crate) limits_off: Option<Span>,
     /// Whether a limit was left out for a mistake, so that nothing can be said of the rest as a whole.
@@ -306,7 +307,9 @@ pub(crate) enum Limit {
 
 pub(crate) struct Policy {
     pub(crate) limit: Number,
-    pub(crate) window: Duration,
+    /// A concurrency limit has none.
+    pub(crate) window: Option<Duration>,
+    pub(crate) wait: Option<Duration>,
     pub(crate) name: Option<Spanned<String>>,
     pub(crate) keys: Vec<Spanned<Key>>,
     /// The setter that selects it.
@@ -363,14 +366,18 @@ impl Unit {
         member.kind != Kind::Consumer && member.common.access.or(self.common.access) == Some(Access::Public)
     }
 
-    /// The unit's limits that apply to `member`.
-    pub(crate) fn inherited_limits(&self, member: &Member) -> &[Limit] {
-        if member.common.limits_off.is_some() { &[] } else { &self.common.limits }
+    /// The rate limits that apply to `member`, and its concurrency limits, each with the unit's before its own.
+    pub(crate) fn stacks_of<'a>(&'a self, member: &'a Member) -> [impl Iterator<Item = &'a Limit>; 2] {
+        let inherited: &[Limit] = if member.common.limits_off.is_some() { &[] } else { &self.common.limits };
+        [
+            inherited.iter().chain(&member.common.limits),
+            self.common.concurrency_limits.iter().chain(&member.common.concurrency_limits),
+        ]
     }
 
-    /// The unit's limits that apply to `member`, then its own.
+    /// All limits that apply to `member`.
     pub(crate) fn limits_of<'a>(&'a self, member: &'a Member) -> impl Iterator<Item = &'a Limit> {
-        self.inherited_limits(member).iter().chain(&member.common.limits)
+        self.stacks_of(member).into_iter().flatten()
     }
 
     /// The unit's guards, then those of `member`.
@@ -451,6 +458,12 @@ impl Signature {
     /// The `#[body]` parameter.
     pub(crate) fn body(&self) -> Option<&Param> {
         self.params.iter().find(|param| param.layout == Layout::Body)
+    }
+}
+
+impl Common {
+    pub(crate) fn all_limits(&self) -> impl Iterator<Item = &Limit> {
+        self.limits.iter().chain(&self.concurrency_limits)
     }
 }
 

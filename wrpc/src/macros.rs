@@ -35,7 +35,7 @@
 /// | `version = 2` | Makes the name `auth.v2`. |
 /// | `rename_all = "camelCase"` | The case of members, parameters and emitted events on the wire. |
 /// | `access`, `role`, `meta(..)` | Defaults for the members. |
-/// | `rate_limit(..)` | One bucket across all members, beside their own. See [`policy!`](crate::policy). |
+/// | `rate_limit(..)`, `concurrency_limit(..)` | One bucket across all members, beside their own. See [`policy!`](crate::policy). |
 /// | `guard = member_of(org)` | A guard for all members, each of which must have the parameters that it names. |
 /// | `hooks(on_request = audit)` | [`Hooks`](crate::Hooks) for all members, and `on_connect` and `on_disconnect`. |
 /// | `emits(..)` | The events that the unit sends; see below. |
@@ -125,6 +125,7 @@ pub use wrpc_macros::unit;
 /// | `access = "public"` | Anyone may call. The default, `"session"`, needs a signed-in caller. |
 /// | `role = "admin"` | The session must have this role. |
 /// | `rate_limit(..)` | A limit; may be repeated. See [`policy!`](crate::policy). |
+/// | `concurrency_limit(limit = 2, key = "user")` | How many calls a caller may have open at once, on all nodes; may be repeated. |
 /// | `guard = member_of(org)` | Calls `member_of(cx, &org)`, which may be async and returns `Result<()>`, after validation and before the limits that read arguments. May be repeated. |
 /// | `http = "GET /users/{id}"`, `status = 201` | A REST route, and the status of its successful answer. |
 /// | `cross_site_session` | On a GET route: a visitor who navigates to it from another site has their session. |
@@ -162,7 +163,7 @@ pub use wrpc_macros::procedure;
 /// arguments. Its items are `Serialize`, or [`Tracked`](crate::Tracked) to carry an event id, or a `Result` of either:
 /// an `Err` ends the subscription with that error.
 ///
-/// Parameters, `name`, `access`, `role`, `rate_limit`, `guard`, `hooks`, `meta`, `client` and `schema` are as for a
+/// Parameters, `name`, `access`, `role`, limits, `guard`, `hooks`, `meta`, `client` and `schema` are as for a
 /// [`#[procedure]`](macro@procedure); a limit counts openings, not values. `max_open = 3` is how many one caller may
 /// have open at once.
 ///
@@ -213,7 +214,7 @@ pub use wrpc_macros::event;
 /// | `prefetch = 16` | Messages that one instance takes at once; at least `concurrency`. |
 /// | `attempts = 5` | Tries before a message is a dead letter. |
 /// | `backoff = "1s"`, `max_backoff = "60s"` | The shortest and the longest wait between tries. |
-/// | `name`, `rate_limit`, `guard`, `timeout`, `blocking`, `hooks`, `meta` | As for a [`#[procedure]`](macro@procedure). |
+/// | `name`, `rate_limit`, `concurrency_limit`, `guard`, `timeout`, `blocking`, `hooks`, `meta` | As for a [`#[procedure]`](macro@procedure). |
 pub use wrpc_macros::consumer;
 
 /// Gives an error type its statuses, so that handlers can return it and hooks can pass it on with `?`.
@@ -291,11 +292,19 @@ pub use wrpc_macros::ApiError;
 /// | `ban = 3`, `ban_for = "1h"` | After this many refusals the answer is 403. |
 /// | `penalty = "backoff"` | A refusal restarts the window (`"restart"`), or doubles the wait. |
 /// | `exempt = function` | Says from the context which calls are not counted. |
+/// | `wait = "2s"` | [Holds](crate::limit::Policy::wait) a call that can pass within this time, instead of refusing it. |
 /// | `shadow` | Counts and reports, but refuses nothing. |
 /// | `trust_key` | Lets a limit by a header, the connection or arguments be the only one of a public member, the router or a layer. |
 ///
 /// In `rate_limit(..)`, the functions of `limit_with`, `exempt` and `with` can name parameters as a guard does:
-/// `limit_with = plan_of(org)`. On a member, `rate_limit(off)` lifts the unit's limits and the router's default.
+/// `limit_with = plan_of(org)`. On a member, `rate_limit(off)` lifts the unit's rate limits and the router's default.
+///
+/// With `concurrency = 2` in place of `limit` and `window`, it declares a
+/// [concurrency limit](crate::limit::Policy::concurrency), for `concurrency_limit(policy = ..)`:
+///
+/// ```
+/// const EXPORTS: wrpc::limit::Policy = wrpc::policy!(name = "exports", concurrency = 2, key = "user", wait = "5s");
+/// ```
 #[macro_export]
 macro_rules! policy {
     ($($options:tt)*) => {

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod answers;
+mod concurrency;
 mod consumers;
 mod credentials;
 mod failures;
@@ -9,6 +10,7 @@ mod fastify;
 mod from_code;
 mod keys;
 mod layer;
+mod leasing_nodes;
 mod nodes;
 mod options;
 mod outages;
@@ -16,6 +18,7 @@ mod refunds;
 mod setup;
 mod stacking;
 mod transports;
+mod waiting;
 mod windows;
 
 use std::{ops::Deref, time::Duration};

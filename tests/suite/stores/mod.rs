@@ -3,6 +3,7 @@
 mod custom;
 mod differential;
 mod keys;
+mod leases;
 mod memory;
 mod outages;
 mod promise;

@@ -7,14 +7,14 @@ use syn::{GenericParam, spanned::Spanned};
 
 use super::{contract, policy::limit as value_of};
 use crate::{
-    model::{Cost, Key, Kind, Limit, Member, Policy, Unit},
+    model::{Common, Cost, Key, Kind, Limit, Member, Policy, Unit},
     tokens,
 };
 
 pub(super) fn unit(unit: &Unit) -> TokenStream {
-    let of_unit = unit.common.limits.iter().filter_map(limit).filter_map(|assertion| item(unit, &assertion));
+    let of_unit = limits(&unit.common).filter_map(|assertion| item(unit, &assertion));
     let of_members = unit.members.iter().flat_map(|member| {
-        let assertions = member.common.limits.iter().filter_map(limit).chain(public(unit, member)).chain(sizes(member));
+        let assertions = limits(&member.common).chain(public(unit, member)).chain(sizes(member));
         let assertions = assertions.chain(consumer(unit, member)).chain(against_contract(unit, member));
         let cfgs = &member.cfgs;
         assertions.filter_map(|assertion| item(unit, &assertion)).map(move |item| code!(#cfgs #item))
@@ -57,11 +57,15 @@ pub(super) fn policy(policy: &Policy, value: &TokenStream) -> Option<TokenStream
     Some(refuse(span, &code!(#value.mistake())))
 }
 
-fn limit(limit: &Limit) -> Option<TokenStream> {
-    match limit {
+fn limits(common: &Common) -> impl Iterator<Item = TokenStream> {
+    let check = |limit: &Limit, is_concurrency: bool| match limit {
         Limit::Declared(declared) => policy(declared, &value_of(limit)),
-        Limit::Constant(constant) => Some(refuse(constant.span(), &code!(__wrpc::limit::Policy::mistake(&#constant)))),
-    }
+        Limit::Constant(it) => {
+            Some(refuse(it.span(), &code!(__wrpc::limit::Policy::mistake_as(&#it, #is_concurrency))))
+        }
+    };
+    let rates = common.limits.iter().filter_map(move |limit| check(limit, false));
+    rates.chain(common.concurrency_limits.iter().filter_map(move |limit| check(limit, true)))
 }
 
 /// The checks of a public member, for the shared policies among its limits.

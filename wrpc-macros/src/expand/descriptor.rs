@@ -66,8 +66,8 @@ pub(super) fn member(unit: &Unit, member: &Member, signature: &Signature) -> Tok
 
 /// The setters that both kinds of descriptor have. The limits follow those of the `declared` descriptor.
 fn common(common: &Common, declared: Option<&TokenStream>) -> TokenStream {
-    let limits = common.limits.iter().map(policy::limit);
-    let limits = (!common.limits.is_empty()).then(|| match declared {
+    let limits = common.all_limits().map(policy::limit);
+    let limits = common.all_limits().next().is_some().then(|| match declared {
         Some(declared) => {
             code!(.with_limits(__wrpc::Limits::as_slice(const { &__wrpc::Limits::join(#declared.limits(), &[#(#limits),*]) })))
         }

@@ -17,7 +17,8 @@ pub(super) fn limit(limit: &Limit) -> TokenStream {
 }
 
 pub(super) fn declared(policy: &Policy) -> TokenStream {
-    let (limit, window) = (number(&policy.limit), duration(policy.window));
+    let limit = number(&policy.limit);
+    let new = policy.window.map(duration).map_or_else(|| code!(concurrency(#limit)), |it| code!(new(#limit, #it)));
     let keys = policy.keys.iter().map(|it| key(&it.value));
     let setters = [
         policy.name.as_ref().map(|name| &name.value).map(|name| code!(.name(#name))),
@@ -31,10 +32,11 @@ pub(super) fn declared(policy: &Policy) -> TokenStream {
         policy.ban.as_ref().map(number).map(|after| code!(.ban(#after))),
         policy.ban_for.map(duration).map(|length| code!(.ban_for(#length))),
         policy.penalty.map(ident).map(|penalty| code!(.penalty(__wrpc::limit::Penalty::#penalty))),
+        policy.wait.map(duration).map(|wait| code!(.wait(#wait))),
         policy.shadow.then(|| code!(.shadow())),
         policy.trust_key.then(|| code!(.trust_key())),
     ];
-    code!(__wrpc::limit::Policy::new(#limit, #window) #(.key(__wrpc::limit::KeyBy::#keys))* #(#setters)*)
+    code!(__wrpc::limit::Policy::#new #(.key(__wrpc::limit::KeyBy::#keys))* #(#setters)*)
 }
 
 fn key(key: &Key) -> TokenStream {

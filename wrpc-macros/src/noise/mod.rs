@@ -9,7 +9,8 @@ use self::checks::{gives_code, takes_only_a_sound_route};
 const KEYS: &str = "name version rename_all emits three_part_args crate access role http status timeout queue blocking \
     cross_site_session cross_site_form \
     abort_on_cancel meta hooks on_error rate_limit limit window key cost burst algorithm ban ban_for count penalty \
-    shadow off arg header with max_open concurrency size answer lossy client guard exempt limit_with";
+    shadow off arg header with max_open concurrency size answer lossy client guard exempt limit_with \
+    concurrency_limit wait";
 const VALUES: &str = r#"0 1 -1 2.5 1e99 7u8 99999999999999999999999 true 'c' b"x" "" "é" "a/b" "60s" "0s" "9999999999y"
     "ip" "user" "public" "failures" "token_bucket" "camelCase" id r#type self a::b f(id) f(&id) f(id.0,A,1) Vec<u8> [] () |id|id.len() |"#;
 
@@ -27,7 +28,7 @@ fn options() -> impl Strategy<Value = String> {
     let option = plain.prop_recursive(3, 12, 4, |inner| {
         let list = vec(inner, 0..4).prop_map(|options| options.join(", "));
         prop_oneof![
-            (words("rate_limit rate_limit emits meta hooks queue arg header"), list.clone())
+            (words("rate_limit rate_limit concurrency_limit emits meta hooks queue arg header"), list.clone())
                 .prop_map(|(key, list)| format!("{key}({list})")),
             (words(KEYS), list.clone()).prop_map(|(key, list)| format!("{key}({list})")),
             list.prop_map(|list| format!("key = [{list}]")),

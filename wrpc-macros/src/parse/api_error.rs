@@ -29,12 +29,13 @@ const STATUS_USAGE: &str = "`status` takes a number from 400 to 599, as in `#[st
 /// The reasons with which the server or a client can fail a call to any member. Clients act on some of them, as by
 /// reopening a subscription after `draining`, and would take the others for the variant.
 const RESERVED_REASONS: &str = "answer_dropped ask_failed ask_timeout banned batch_size broken_body cancelled \
-    cannot_resume closed cost_too_high disconnected draining duplicate_id interrupted invalid_arguments \
-    invalid_attachments invalid_packet invalid_stream limit_store_unavailable malformed_binary malformed_json \
-    misconfigured missing_role missing_upload needs_connection needs_download needs_http no_session not_implemented \
-    overflow overloaded queue_full queue_timeout rate_limited room_name session_expired sessions_unavailable timeout \
-    too_deep too_large too_many_calls too_many_connections too_many_rooms too_many_subscriptions unexpected_part \
-    unexpected_value unknown_method unknown_packet unreachable wrong_kind wrong_size";
+    cannot_resume closed concurrency_limited cost_too_high disconnected draining duplicate_id interrupted \
+    invalid_arguments invalid_attachments invalid_packet invalid_stream limit_store_unavailable \
+    malformed_binary malformed_json misconfigured missing_role missing_upload needs_connection needs_download \
+    needs_http no_session not_implemented overflow overloaded queue_full queue_timeout rate_limited room_name \
+    session_expired sessions_unavailable timeout too_deep too_large too_many_calls too_many_connections too_many_rooms \
+    too_many_subscriptions unexpected_part unexpected_value unknown_method unknown_packet unreachable wrong_kind \
+    wrong_size";
 
 /// What `#[status(..)]` begins with.
 enum Status {

@@ -16,6 +16,7 @@ pub(super) const OPTIONS: &[Usage] = &[
     r#"access = "public""#,
     r#"role = "admin""#,
     r#"rate_limit(limit = 5, window = "60s")"#,
+    r#"concurrency_limit(limit = 2, key = "user")"#,
     "hooks(on_request = audit)",
     "meta(tier = \"gold\")",
     "guard = member_of(org)",
@@ -45,7 +46,10 @@ pub(super) fn common(options: &mut Options, kind: Option<Kind>, errors: &mut Err
     for entry in options.take_all("rate_limit") {
         limit::rate_limit(&entry, &mut common, errors);
     }
-    common.limits_incomplete |= !options.lacks("rate_limit");
+    for entry in options.take_all("concurrency_limit") {
+        limit::concurrency_limit(&entry, &mut common, errors);
+    }
+    common.limits_incomplete |= !options.lacks("rate_limit") || !options.lacks("concurrency_limit");
     for entry in options.take_all("guard") {
         common.guards.extend(errors.keep(function::of_option(&entry)));
     }

@@ -1,11 +1,11 @@
-//! `rate_limit(..)`: all that can be judged from one policy alone.
+//! `rate_limit(..)` and `concurrency_limit(..)`: all that can be judged from one policy alone.
 
 use proc_macro2::{Ident, Span, TokenStream};
 use syn::{Expr, Pat, spanned::Spanned as _};
 
 use super::{
     function::{self, ident_of},
-    options::{Entry, Options, Usage, spanned, text_of},
+    options::{Entry, Options, Usage, name_of, spanned, text_of},
 };
 use crate::{
     errors::{Errors, nearest},
@@ -28,9 +28,22 @@ const OPTIONS: &[Usage] = &[
     r#"ban_for = "1h""#,
     r#"penalty = "backoff""#,
     "exempt = is_staff",
+    r#"wait = "2s""#,
     "shadow",
     "trust_key",
 ];
+
+/// The options that a concurrency limit has too, besides its number.
+const OF_CONCURRENCY: [&str; 8] =
+    ["key", "name", "limit_with", "on_store_error", "exempt", "wait", "shadow", "trust_key"];
+
+/// How a policy gives its number, which tells its kind.
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Rate,
+    /// With the name of that option.
+    Concurrency(&'static str),
+}
 
 /// What may stand in the place of a policy.
 const ALTERNATIVES: &[Usage] = &["policy = AUTH", "off"];
@@ -54,31 +67,63 @@ pub(super) fn rate_limit(entry: &Entry, common: &mut Common, errors: &mut Errors
             return None;
         }
         if options.key("policy").is_some() {
-            return reference(options, errors).map(Limit::Constant);
+            return reference(options, entry, errors).map(Limit::Constant);
         }
         if options.key("off").is_some() {
             return None;
         }
-        policy(options, entry.span(), errors).map(|policy| Limit::Declared(Box::new(policy)))
+        policy(options, Kind::Rate, entry.span(), errors).map(|policy| Limit::Declared(Box::new(policy)))
     });
     common.limits_incomplete |= errors.count() > before;
     common.limits.extend(limit);
 }
 
+/// Adds one `concurrency_limit(..)` to `common`.
+pub(super) fn concurrency_limit(entry: &Entry, common: &mut Common, errors: &mut Errors) {
+    let before = errors.count();
+    let limit = errors.keep(entry.list()).and_then(|tokens| {
+        let options =
+            concurrency_options(Options::free(tokens, "limit = 2", errors), &["limit = 2", "policy = EXPORTS"], errors);
+        if options.key("policy").is_some() {
+            return reference(options, entry, errors).map(Limit::Constant);
+        }
+        policy(options, Kind::Concurrency("limit"), entry.span(), errors).map(|it| Limit::Declared(Box::new(it)))
+    });
+    common.limits_incomplete |= errors.count() > before;
+    common.concurrency_limits.extend(limit);
+}
+
+/// Reports the options that a concurrency limit does not have. Those in `own` depend on where it is declared.
+fn concurrency_options(mut options: Options, own: &[Usage], errors: &mut Errors) -> Options {
+    let (shared, of_rate): (Vec<Usage>, Vec<Usage>) =
+        OPTIONS.iter().partition(|usage| OF_CONCURRENCY.contains(&name_of(usage)));
+    let misplaced = of_rate.into_iter().map(name_of).filter(|name| *name != "limit");
+    for entry in misplaced.flat_map(|name| options.take_all(name)) {
+        let message = "a concurrency limit counts the calls that are open at once";
+        errors.at(entry.span(), format!("{message}, and has no `{}`; move it to a rate limit", entry.name()));
+    }
+    options.restrict("a concurrency limit", &[own, &shared].concat(), errors)
+}
+
 /// The input of `policy!`.
 pub(crate) fn shared_policy(tokens: TokenStream, errors: &mut Errors) -> Option<Policy> {
-    let options = Options::parse(tokens, "`policy!`", OPTIONS, errors);
+    let options = Options::free(tokens, OPTIONS[0], errors);
+    let (kind, options) = match options.key("concurrency") {
+        Some(_) => (Kind::Concurrency("concurrency"), concurrency_options(options, &["concurrency = 2"], errors)),
+        None => (Kind::Rate, options.restrict("`policy!`", &[OPTIONS, &["concurrency = 2"]].concat(), errors)),
+    };
     if options.lacks("name") {
         errors.at(Span::call_site(), r#"a shared policy needs a name for its bucket: add `name = "auth"`"#);
     }
-    let policy = policy(options, Span::call_site(), errors)?;
+    let policy = policy(options, kind, Span::call_site(), errors)?;
 
-    const ADVICE: &str = "declare this limit on the member, with `rate_limit(..)`";
+    let option = if kind == Kind::Rate { "rate_limit" } else { "concurrency_limit" };
+    let advice = format!("declare this limit on the member, with `{option}(..)`");
     for key in policy.keys.iter().filter(|key| matches!(key.value, Key::Arg(_))) {
-        errors.at(key.span, format!("a shared policy has no arguments to count by; {ADVICE}"));
+        errors.at(key.span, format!("a shared policy has no arguments to count by; {advice}"));
     }
     for place in policy.functions().flat_map(Function::params) {
-        errors.on(&place.param, format!("a shared policy has no parameters to lend; {ADVICE}"));
+        errors.on(&place.param, format!("a shared policy has no parameters to lend; {advice}"));
     }
     let cost = match &policy.cost {
         Some(Cost::Function(function)) => Some(function.span()),
@@ -86,12 +131,12 @@ pub(crate) fn shared_policy(tokens: TokenStream, errors: &mut Errors) -> Option<
         Some(Cost::Fixed(_)) | None => None,
     };
     if let Some(cost) = cost {
-        errors.at(cost, format!("a shared policy has no arguments to work out a cost from; {ADVICE}"));
+        errors.at(cost, format!("a shared policy has no arguments to work out a cost from; {advice}"));
     }
     (errors.count() == 0).then_some(policy)
 }
 
-fn reference(mut options: Options, errors: &mut Errors) -> Option<Expr> {
+fn reference(mut options: Options, entry: &Entry, errors: &mut Errors) -> Option<Expr> {
     let constant = options.read("policy", errors, |entry| match entry.expr()? {
         path @ Expr::Path(_) => Ok(path.clone()),
         _ => Err(entry.wrong("takes a constant made by `wrpc::policy!`")),
@@ -99,19 +144,21 @@ fn reference(mut options: Options, errors: &mut Errors) -> Option<Expr> {
     for other in options.rest() {
         let message = format!(
             "a shared policy is the same wherever it is named; set `{}` where it is declared, or add a second \
-             `rate_limit(..)`",
-            other.name()
+             `{}(..)`",
+            other.name(),
+            entry.name()
         );
         errors.at(other.span(), message);
     }
     constant
 }
 
-fn policy(mut options: Options, span: Span, errors: &mut Errors) -> Option<Policy> {
-    if options.lacks("limit") {
+fn policy(mut options: Options, kind: Kind, span: Span, errors: &mut Errors) -> Option<Policy> {
+    let number = if let Kind::Concurrency(name) = kind { name } else { "limit" };
+    if options.lacks(number) {
         errors.at(span, "this limit does not say how many calls it allows: add `limit = 5`");
     }
-    if options.lacks("window") {
+    if kind == Kind::Rate && options.lacks("window") {
         errors.at(span, r#"this limit does not say over what time it counts: add `window = "60s"`"#);
     }
     if let Some(ban_for) = options.key("ban_for").filter(|_| options.lacks("ban")) {
@@ -127,7 +174,7 @@ fn policy(mut options: Options, span: Span, errors: &mut Errors) -> Option<Polic
         errors.on(burst, r#"only a token bucket has a `burst`: add `algorithm = "token_bucket"`, or remove it"#);
     }
 
-    let limit = options.read("limit", errors, Entry::positive_number);
+    let limit = options.read(number, errors, Entry::positive_number);
     let window = options.read("window", errors, Entry::duration);
     let name = options.read("name", errors, Entry::text);
     let keys = options.take("key", errors).map(|entry| keys(&entry, errors)).unwrap_or_default();
@@ -143,6 +190,13 @@ fn policy(mut options: Options, span: Span, errors: &mut Errors) -> Option<Polic
     let ban_for = options.read("ban_for", errors, Entry::duration).filter(|_| ban.is_some());
     let penalties = [("restart", "Restart"), ("backoff", "Backoff")];
     let penalty = options.read("penalty", errors, |entry| entry.choice(&penalties));
+    if let Some(wait) = options.key("wait").filter(|_| punishment.is_some()) {
+        errors.on(
+            wait,
+            "a limit that makes calls wait cannot also punish them; put `ban` or `penalty` on a second limit",
+        );
+    }
+    let wait = options.read("wait", errors, Entry::duration);
     let shadow = options.flag("shadow", errors);
     let trust_key = options.flag("trust_key", errors);
 
@@ -157,7 +211,8 @@ fn policy(mut options: Options, span: Span, errors: &mut Errors) -> Option<Polic
 
     let policy = Policy {
         limit: limit?,
-        window: window?,
+        window: if kind == Kind::Rate { Some(window?) } else { None },
+        wait,
         name,
         keys,
         algorithm,

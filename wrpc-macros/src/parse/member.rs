@@ -72,8 +72,8 @@ pub(crate) fn without_helpers(item: TokenStream) -> TokenStream {
 fn marker(method: &Method, errors: &mut Errors) -> Option<(Kind, TokenStream)> {
     let before = errors.count();
     for attr in &method.attrs {
-        if is_stray_limit(attr) {
-            errors.on(attr.path(), "`rate_limit` is an option of the member: write `#[procedure(rate_limit(..))]`");
+        if let Some(name) = stray_limit(attr) {
+            errors.on(attr.path(), format!("`{name}` is an option of the member: write `#[procedure({name}(..))]`"));
         } else if let Some(marker) = conditional_marker(attr) {
             errors.on(&marker, format!("`#[{marker}]` cannot be inside `cfg_attr`; put a `#[cfg]` on the method"));
         }
@@ -213,11 +213,11 @@ fn conditional_marker(attr: &Attribute) -> Option<TokenTree> {
 
 /// Whether an attribute of a method is for this macro.
 pub(super) fn is_helper(attr: &Attribute) -> bool {
-    kind_of(attr).is_some() || is_stray_limit(attr) || conditional_marker(attr).is_some()
+    kind_of(attr).is_some() || stray_limit(attr).is_some() || conditional_marker(attr).is_some()
 }
 
-fn is_stray_limit(attr: &Attribute) -> bool {
-    attr.path().is_ident("rate_limit")
+fn stray_limit(attr: &Attribute) -> Option<&'static str> {
+    ["rate_limit", "concurrency_limit"].into_iter().find(|name| attr.path().is_ident(name))
 }
 
 fn is_param_helper(attr: &Attribute) -> bool {

@@ -78,6 +78,8 @@ bounds! {
     UNREAD_TIMEOUT: "Bounds::unread_timeout", "A connection reads too slowly, and is closed";
     LOSSY_EVENTS: "lossy events", "A connection is behind, and misses a lossy event";
     MAX_OPEN: "max_open", "Too many of these subscriptions are open", 429, "too_many_subscriptions";
+    HELD: "held calls", "Too many calls are waiting for their limits";
+    HELD_PER_ADDRESS: "held calls per address", "Too many calls from one address are waiting for their limits";
     QUEUE_SIZE: "queue(size)", "The queue is full", 503, "queue_full";
     SESSIONS: "RouterBuilder::max_sessions", "All sessions are in use";
     BODY_TIMEOUT: "Server::body_timeout", "A body or message arrives too slowly";

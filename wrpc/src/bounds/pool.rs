@@ -17,7 +17,6 @@ use crate::{Clock, Result, util::network};
 pub(crate) enum CallerKey {
     Host(IpAddr),
     Name(Arc<str>),
-    User(Box<str>),
 }
 
 impl From<IpAddr> for CallerKey {

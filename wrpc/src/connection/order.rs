@@ -60,10 +60,10 @@ impl ArrivalOrder {
         }
     }
 
-    /// Is ready once every earlier packet has passed `step`.
+    /// Is ready once every earlier packet has passed `step`, or if this one has left the order to wait for a limit.
     #[inline]
     pub(crate) fn poll_turn(&self, ticket: &Ticket, step: Step, waker: &Waker) -> Poll<()> {
-        if self.length.load(Ordering::Acquire) == 0 {
+        if self.length.load(Ordering::Acquire) == 0 || ticket.passed.load(Ordering::Relaxed) == Step::Handler as u8 {
             return Poll::Ready(());
         }
         let mut waiting = self.waiting.lock();

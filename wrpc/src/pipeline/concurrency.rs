@@ -1,15 +1,18 @@
-//! How many of one member's handlers run at once: `queue(..)` for procedures, and `max_open` for subscriptions.
+//! How many of one member's handlers run at once on this node: `queue(..)` for procedures, and `max_open` for
+//! subscriptions. Also gives back the leases of a call's concurrency limits.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use futures_util::future::poll_immediate;
+use futures_util::future::{join_all, poll_immediate};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
+use super::{Output, Pipeline};
 use crate::{
     Context, Error, Result, ResultExt,
-    bounds::{CallerKey, Pool, Reservation, bound},
+    bounds::{CallerKey, bound},
     call::Disposition,
     descriptor::{Access, Descriptor},
+    limit::{Keyspace, Lease, Leases, OnStoreError, Part},
 };
 
 pub(super) enum Concurrency {
@@ -20,9 +23,11 @@ pub(super) enum Concurrency {
         waiting: Semaphore,
         timeout: Duration,
     },
-    /// Each caller has this many permits on this node, and is refused beyond them.
+    /// Each caller has `max` leases on this node, and is refused beyond them.
     PerCaller {
-        pool: Pool,
+        leases: Leases,
+        space: Keyspace,
+        max: u64,
         by_user: bool,
     },
 }
@@ -32,7 +37,7 @@ pub(super) enum Concurrency {
 pub(super) enum Permit {
     Unlimited,
     Queue(OwnedSemaphorePermit),
-    PerCaller(Reservation),
+    PerCaller(Box<Lease>),
 }
 
 impl Concurrency {
@@ -46,7 +51,9 @@ impl Concurrency {
             },
             // A public member counts by address even for users, who could otherwise double their share by signing out.
             (_, Some(max)) => Self::PerCaller {
-                pool: Pool::of_items((usize::MAX, &bound::MAX_OPEN), (max, &bound::MAX_OPEN)),
+                leases: Leases::default(),
+                space: Keyspace::new(member.method()),
+                max: max as u64,
                 by_user: member.access() == Access::Session,
             },
             _ => Self::Unlimited,
@@ -61,10 +68,17 @@ impl Concurrency {
         };
         match self {
             Self::Unlimited => Ok(Permit::Unlimited),
-            Self::PerCaller { pool, by_user } => {
-                let user = cx.session().filter(|_| *by_user).map(|session| CallerKey::User(session.user().into()));
-                let permit = pool.acquire(Some(user.unwrap_or_else(|| cx.caller().into())));
-                permit.map(Permit::PerCaller).map_err(|error| refuse(Disposition::Refused, error))
+            Self::PerCaller { leases, space, max, by_user } => {
+                let key = match (cx.session().filter(|_| *by_user), cx.caller().into()) {
+                    (Some(session), _) => space.key(&[Part::Bytes("user", session.user().as_bytes())]),
+                    (None, CallerKey::Host(address)) => space.key(&[Part::Address(address)]),
+                    (None, CallerKey::Name(name)) => space.key(&[Part::Bytes("name", name.as_bytes())]),
+                };
+                let lease = Box::new(leases.prepare(key));
+                match lease.request(*max, OnStoreError::Local, None).await {
+                    Ok(Some(_)) => Ok(Permit::PerCaller(lease)),
+                    _ => Err(refuse(Disposition::Refused, bound::MAX_OPEN.refuse())),
+                }
             }
             Self::Queue { running, waiting, timeout } => {
                 if let Ok(permit) = Arc::clone(running).try_acquire_owned() {
@@ -83,6 +97,18 @@ impl Concurrency {
                 };
                 cx.clock().timeout(*timeout, permit).await.ok_or_else(late)?.map(Permit::Queue).or_internal()
             }
+        }
+    }
+}
+
+impl Pipeline<'_> {
+    /// Passes the call's leases on to its download. Without one they are given back before the answer is sent, so
+    /// that the caller's next call finds them free on any node.
+    pub(super) async fn release_leases(&self, outcome: &mut Result<Output>) {
+        let leases = self.ledger.take_leases();
+        match outcome.as_mut().ok().and_then(Output::download_mut) {
+            Some(download) => download.hold(leases),
+            None => drop(join_all(leases.into_iter().map(Lease::release)).await),
         }
     }
 }

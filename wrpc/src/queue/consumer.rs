@@ -1,25 +1,24 @@
 //! Takes queued messages through the pipeline. Where a call would be refused for a limit or for load, a message waits.
 
 use std::{
-    collections::HashMap,
     future::ready,
-    sync::{Arc, OnceLock, Weak},
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
 use futures_util::future::BoxFuture;
 use http::{Extensions, HeaderMap};
 use parking_lot::Mutex;
-use tokio::sync::{Mutex as AsyncMutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Bounds, Caller, Context, Error, Result, Router,
+    Bounds, Caller, Context, Eager, Error, Result, Router,
     bounds::{Amount, Reservation},
     call::{Args, MemberId},
     connection::Cancel,
     descriptor::Consumer,
-    limit::{ArgValues, Key, Ledger, Stage, Throttle},
+    limit::{ArgValues, Ledger, Lines, Place, Stage, Throttle},
     pipeline::{Observer, Pacer, Pipeline, observe},
     protocol::{check_depth, without_bom},
     util::LogThrottle,
@@ -42,8 +41,7 @@ pub(super) struct ConsumerState {
     member: MemberId,
     caller: Caller,
     concurrency: Arc<Semaphore>,
-    /// Messages that wait for the same bucket queue on its lock, so that only the first of them asks the limiter.
-    bucket_locks: Mutex<HashMap<Key, Weak<AsyncMutex<()>>>>,
+    lines: Lines,
     parked: watch::Sender<Parked>,
 }
 
@@ -95,7 +93,7 @@ impl ConsumerState {
             member,
             caller: Caller::named(format!("queue:{}", consumer.queue)).with_transport("queue"),
             concurrency: Arc::new(Semaphore::new(consumer.concurrency as usize)),
-            bucket_locks: Mutex::default(),
+            lines: Lines::default(),
             parked: watch::Sender::default(),
         }
     }
@@ -135,15 +133,12 @@ impl ConsumerState {
         Box::pin(self.stop.run_until_cancelled(wait))
     }
 
-    fn bucket_lock(&self, bucket: Key) -> Arc<AsyncMutex<()>> {
-        let mut locks = self.bucket_locks.lock();
-        if locks.len() == locks.capacity() {
-            locks.retain(|_, lock| lock.strong_count() > 0);
+    /// As [`until_stop`](Self::until_stop), but an answer that is at hand is returned in any case.
+    async fn unless_stopped<T>(&self, answer: Eager<'_, T>) -> Option<T> {
+        match answer.try_now() {
+            Ok(answer) => Some(answer),
+            Err(later) => self.until_stop(later).await,
         }
-        let known = locks.entry(bucket).or_default();
-        let lock = known.upgrade().unwrap_or_default();
-        *known = Arc::downgrade(&lock);
-        lock
     }
 }
 
@@ -203,7 +198,7 @@ fn arguments(body: &[u8], bytes: usize, bounds: &Bounds) -> Result<Args> {
 }
 
 impl Pacer for Job<'_> {
-    /// Waits until the message has a concurrency permit and the rate limits admit it.
+    /// Waits until the message has its leases and a concurrency permit, and the rate limits admit it.
     fn admit<'a>(&'a self, ledger: &'a Ledger<'a>, values: &'a ArgValues) -> BoxFuture<'a, Result<()>> {
         Box::pin(async {
             let admitted = self.wait(ledger, values).await;
@@ -220,47 +215,66 @@ impl Job<'_> {
     /// Returns `None` if the message is to go back to its queue.
     async fn wait(&self, ledger: &Ledger<'_>, values: &ArgValues) -> Option<Result<OwnedSemaphorePermit>> {
         let Self { state, cx, .. } = self;
-        // The message may hold the locks of two buckets: one for a key of its own, and one for the whole queue.
-        let [mut keyed, mut queue_wide]: [Option<(Key, OwnedMutexGuard<()>)>; 2] = [None, None];
+        // The message may be in the lines of two buckets: one for a key of its own, and one for the whole queue.
+        let [mut keyed, mut queue_wide]: [Option<Place<'_>>; 2] = [None, None];
         loop {
-            // The permit comes first, so that handlers start at the pace at which they are charged.
-            let permit = match Arc::clone(&state.concurrency).try_acquire_owned() {
-                Ok(permit) => permit,
-                Err(_) => state.until_stop(Arc::clone(&state.concurrency).acquire_owned()).await?.ok()?,
+            let (refusal, charged_at) = match self.try_admit(ledger, values).await? {
+                (Ok(permit), _) => return Some(Ok(permit)),
+                (Err(refusal), charged_at) => (refusal, charged_at),
             };
-            // This is checked before the charge, which a message that goes back to its queue would have to pay again.
-            if state.stop.is_cancelled() {
-                return None;
-            }
-            let charged_at = cx.clock().now();
-            let charged = match ledger.charge(Stage::Args, values).try_now() {
-                Ok(charged) => charged,
-                Err(charging) => state.until_stop(charging).await?,
-            };
-            let Err(refusal) = charged else { return Some(Ok(permit)) };
-            drop(permit);
+            drop(ledger.take_leases());
 
             let throttle = ledger.take_throttle();
-            if throttle.is_none() && refusal.reason() != Some("limit_store_unavailable") {
+            if throttle.is_none()
+                && !matches!(refusal.reason(), Some("limit_store_unavailable" | "concurrency_limited"))
+            {
                 return Some(Err(refusal));
-            } else if !self.may_wait {
+            } else if !self.waits(throttle.is_some_and(|throttle| throttle.is_keyed)) {
                 return None;
             }
             let due = charged_at.saturating_add(throttle.map_or(RETRY_INTERVAL, |throttle| throttle.wait));
             if let Some(Throttle { bucket, is_keyed, .. }) = throttle {
-                if is_keyed {
-                    let parked = &mut self.progress.lock().parked;
-                    *parked = parked.take().or_else(|| state.park(self.bytes));
-                    // Waiting for a keyed lock while holding the queue's could deadlock with another message.
-                    queue_wide = None;
-                }
-                let guard = if is_keyed { &mut keyed } else { &mut queue_wide };
-                guard.take_if(|(held, _)| *held != bucket);
-                if guard.is_none() {
-                    *guard = Some((bucket, state.until_stop(state.bucket_lock(bucket).lock_owned()).await?));
-                }
+                // Waiting in a keyed line while first in the queue's could deadlock with another message.
+                queue_wide.take_if(|_| is_keyed);
+                let place = if is_keyed { &mut keyed } else { &mut queue_wide };
+                place.take_if(|place| place.bucket() != bucket);
+                let place = place.get_or_insert_with(|| state.lines.join(bucket, state.lines.next_number(), 1));
+                state.until_stop(place.turn()).await?;
             }
             state.until_stop(cx.clock().sleep_until(due)).await?;
         }
+    }
+
+    /// Asks the limits once, and also returns when that was. Returns `None` if the consumer stops.
+    async fn try_admit(
+        &self,
+        ledger: &Ledger<'_>,
+        values: &ArgValues,
+    ) -> Option<(Result<OwnedSemaphorePermit>, Duration)> {
+        let Self { state, cx, .. } = self;
+        if let Err(refusal) = state.unless_stopped(ledger.lease_for_message(values, &|it| self.waits(it))).await? {
+            return Some((Err(refusal), cx.clock().now()));
+        }
+        // The permit comes before the charge, so that handlers start at the pace at which they are charged.
+        let permit = match Arc::clone(&state.concurrency).try_acquire_owned() {
+            Ok(permit) => permit,
+            Err(_) => state.until_stop(Arc::clone(&state.concurrency).acquire_owned()).await?.ok()?,
+        };
+        // This is checked before the charge, which a message that goes back to its queue would have to pay again.
+        if state.stop.is_cancelled() {
+            return None;
+        }
+        let charged_at = cx.clock().now();
+        let charged = state.unless_stopped(ledger.charge(Stage::Args, values)).await?;
+        Some((charged.map(|()| permit), charged_at))
+    }
+
+    /// Whether the message may wait. One that waits for a key of its own is parked, so that others can run.
+    fn waits(&self, is_keyed: bool) -> bool {
+        if self.may_wait && is_keyed {
+            let parked = &mut self.progress.lock().parked;
+            *parked = parked.take().or_else(|| self.state.park(self.bytes));
+        }
+        self.may_wait
     }
 }
