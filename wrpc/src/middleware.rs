@@ -6,9 +6,13 @@ use std::{
     task::{self, Poll},
 };
 
-use axum::response::{IntoResponse, Response};
+use axum::{
+    body::Body,
+    response::{IntoResponse, Response},
+};
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, header, request::Parts};
+use http_body_util::BodyExt;
 use serde::Serialize;
 use tower::{Layer, Service};
 
@@ -30,7 +34,8 @@ const LOCATION: &str = "a `RateLimitLayer`";
 ///
 /// The application must be served with its peers' addresses, or every request is a 500 that says so. A policy's
 /// functions and the limiter's callbacks find the request's extensions, `Method` and `Uri` with [`Context::get`].
-/// For `count`, a status of 400 or more is a failure.
+/// For `count`, a status of 400 or more is a failure. Under a [concurrency limit](Policy::concurrency), a request is
+/// open until its response's body ends.
 ///
 /// Every request that reaches it counts. A CORS layer goes outside it, where it answers preflights at no cost.
 ///
@@ -180,7 +185,8 @@ where
             };
             ledger.settle(failure.as_ref().map_or(Ok(()), Err));
             config.router.limiter().write_headers(&mut cx.connection().head().lock().limits, response.headers_mut());
-            Ok(response)
+            let leases = ledger.take_leases();
+            Ok(if leases.is_empty() { response } else { response.map(|body| holding(body, leases)) })
         })
     }
 }
@@ -240,6 +246,14 @@ impl LayerConfig {
         challenge(response.status(), response.headers_mut());
         response
     }
+}
+
+/// Keeps `guard` for as long as the body. Unlike a mapping of its frames, this keeps its size known.
+fn holding(body: Body, guard: impl Send + 'static) -> Body {
+    Body::new(body.map_err(move |error| {
+        let _held = &guard;
+        error
+    }))
 }
 
 /// The form in which fastify sends an error.

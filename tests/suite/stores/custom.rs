@@ -90,3 +90,11 @@ async fn a_store_has_500_ms() {
     assert_eq!(deny.check(caller).await.unwrap_err().code(), 503);
     assert!(log.text().contains("no answer within 500ms"), "{}", log.text());
 }
+
+#[tokio::test]
+async fn a_store_without_leases_is_refused_for_a_concurrency_limit_but_not_for_a_wait() {
+    let build = |policy: Policy| Limiter::builder().store(Flaky::default()).policy(policy.name("jobs")).build();
+    let mistake = build(Policy::concurrency(2)).unwrap_err().to_string();
+    assert!(mistake.contains("\"jobs\"") && mistake.contains("Feature::Leases"), "{mistake}");
+    build(Policy::new(2, MINUTE).wait(MINUTE)).unwrap();
+}

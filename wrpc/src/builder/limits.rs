@@ -75,6 +75,7 @@ pub(super) fn of_member(router: &Hooks, unit: &UnitDescriptor, member: &Descript
         guarded: member.guarded().unwrap_or_default(),
         is_public: member.access() == Access::Public,
         is_consumer: member.kind() == Kind::Consumer,
+        is_event: member.kind() == Kind::Event,
         after,
     }
 }

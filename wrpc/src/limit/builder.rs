@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use super::{
-    Decision, Headers, Limiter, Override, Policy,
+    Decision, Headers, Leases, Limiter, Override, Policy,
     counters::Store,
     keys::AddressRules,
     limiter::{Callbacks, LimiterCore, missing_name},
@@ -12,6 +12,7 @@ use super::{
     registry::Registry,
     router_limits::RouterLimits,
     stores::Stores,
+    waiting::Held,
 };
 use crate::{BuildError, Clock, Context, Error};
 
@@ -146,8 +147,11 @@ impl LimiterBuilder {
             let name = policy.name.ok_or_else(|| missing_name(&policy));
             mistakes.extend(name.and_then(|name| registry.register(policy, name, "`LimiterBuilder::policy`")).err());
         }
+        let clock = self.clock.unwrap_or_else(|| clock.clone());
         Arc::new(LimiterCore {
-            clock: self.clock.unwrap_or_else(|| clock.clone()),
+            shared_leases: stores.shared.clone().map(|store| Leases::shared(store, clock.clone())),
+            held: Held::default(),
+            clock,
             stores,
             addresses: AddressRules::new(self.ipv6_prefix, &self.allow_list, mistakes),
             headers: self.headers,

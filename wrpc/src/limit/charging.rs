@@ -6,7 +6,8 @@ use futures_util::future::try_join;
 use smallvec::SmallVec;
 
 use super::{
-    ArgValues, Charge, Decision, KeyBy, Ledger, Outcome, Plan, Receipt, Rule, Stage, Throttle, Verdict64, Verdicts64,
+    ArgValues, Charge, Decision, Ledger, Outcome, Plan, Receipt, Rule, Stage, Throttle, Verdict64, Verdicts64,
+    concurrency::Patience,
     headers,
     keys::{KeyInputs, Resolved},
     ledger::OpenCharge,
@@ -24,20 +25,20 @@ const UNDECIDED_WAIT: Duration = Duration::from_secs(1);
 /// The charging of one stage for one call.
 #[derive(Clone, Copy)]
 pub(super) struct StageCharge<'a> {
-    ledger: &'a Ledger<'a>,
-    core: &'a LimiterCore,
-    cx: &'a Context,
+    pub(super) ledger: &'a Ledger<'a>,
+    pub(super) core: &'a LimiterCore,
+    pub(super) cx: &'a Context,
     stage: Stage,
-    plan: &'a StagePlan,
-    args: &'a ArgValues,
+    pub(super) plan: &'a StagePlan,
+    pub(super) args: &'a ArgValues,
 }
 
 /// What is put to the store in one atomic step. A check that counts its undecided charges has two, that count first.
 #[derive(Default)]
-struct Batch {
+pub(super) struct Batch {
     /// The index of each charge's check.
-    checks: SmallVec<[usize; 4]>,
-    charges: SmallVec<[Charge; 4]>,
+    pub(super) checks: SmallVec<[usize; 4]>,
+    pub(super) charges: SmallVec<[Charge; 4]>,
 }
 
 impl<'a> StageCharge<'a> {
@@ -84,6 +85,9 @@ impl<'a> StageCharge<'a> {
     }
 
     async fn resolve_and_charge(self) -> Result<()> {
+        if !self.plan.leases.is_empty() && !self.plan.is_of_consumer {
+            Box::pin(self.lease(Patience::OfPolicy)).await?;
+        }
         let (mut batch, mut deferred) = (Batch::default(), SmallVec::<[OpenCharge; 1]>::new());
         for (index, check) in self.plan.checks.iter().enumerate() {
             let policy = &check.limit.policy;
@@ -135,11 +139,20 @@ impl<'a> StageCharge<'a> {
     fn charge_batch(self, batch: Batch) -> Eager<'a, Result<()>> {
         let now = self.core.clock.now();
         let local = batch.checks.partition_point(|index| self.plan.checks[*index].limit.is_local);
+        if self.plan.waits {
+            return Eager::later(self.charge_in_turn(batch, local));
+        }
         let verdicts = self.core.stores.charge(&batch.charges, local, now);
         verdicts.map(move |verdicts| self.conclude(&batch.checks, &batch.charges, self.shed_if_failed(verdicts)?, now))
     }
 
-    fn conclude(self, checks: &[usize], charges: &[Charge], verdicts: Verdicts64, now: Duration) -> Result<()> {
+    pub(super) fn conclude(
+        self,
+        checks: &[usize],
+        charges: &[Charge],
+        verdicts: Verdicts64,
+        now: Duration,
+    ) -> Result<()> {
         let is_refused = is_refused(charges, &verdicts);
         let (mut worst, mut longest): (Option<(Decision, &Check)>, _) = (None, Duration::ZERO);
         let mut entries = checks.iter().zip(charges.iter().copied().zip(verdicts));
@@ -181,9 +194,7 @@ impl<'a> StageCharge<'a> {
         let Some((mut decision, check)) = worst else { return Ok(()) };
         decision.verdict.wait = longest;
         if self.stage == Stage::Args && !decision.is_too_costly() {
-            let varies =
-                |key: &KeyBy| matches!(key, KeyBy::Arg(_) | KeyBy::Header(_) | KeyBy::With(_) | KeyBy::WithArgs(_));
-            let is_keyed = check.limit.policy.keys().iter().any(varies);
+            let is_keyed = check.limit.policy.varies_by_message();
             self.ledger.set_throttle(Throttle { bucket: decision.charge.key, wait: longest, is_keyed });
         }
         Err(self.core.refusal(Some(self.cx), &decision))
@@ -199,7 +210,7 @@ impl<'a> StageCharge<'a> {
     }
 
     #[inline]
-    fn charge_for(self, check: &Check, resolved: &Resolved) -> Result<Charge> {
+    pub(super) fn charge_for(self, check: &Check, resolved: &Resolved) -> Result<Charge> {
         let (policy, inputs) = (&check.limit.policy, KeyInputs::of(self.cx, self.args));
         let charge =
             inputs.charge(policy, resolved, &check.space, &check.limit.buckets.exact_keys, &self.core.addresses);
@@ -207,7 +218,7 @@ impl<'a> StageCharge<'a> {
     }
 
     /// A call whose limits cannot be checked is shed.
-    fn shed_if_failed<T>(self, answer: Result<T>) -> Result<T> {
+    pub(super) fn shed_if_failed<T>(self, answer: Result<T>) -> Result<T> {
         answer.inspect_err(|_| self.cx.mark(Disposition::Shed))
     }
 }

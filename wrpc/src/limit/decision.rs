@@ -62,6 +62,9 @@ impl Decision {
         let retry = || retry_in(whole_seconds(self.wait()));
         let (code, reason, message) = match self.outcome() {
             Outcome::Banned => (403, "banned", retry()),
+            _ if self.buckets.is_concurrency => {
+                (429, "concurrency_limited", format!("Too many calls at once: the limit is {}", self.limit()))
+            }
             _ if self.is_too_costly() => {
                 let message = format!("Rate limit exceeded: this call costs {cost}, and at most {capacity} can pass");
                 (429, "cost_too_high", message)

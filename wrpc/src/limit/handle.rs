@@ -22,6 +22,9 @@ use crate::{BuildError, Caller, Context, Error, Result};
 /// with a 500 if the [`Subject`] lacks what the policy counts by, or its quota. Under a shadow, `check`, `enforce` and
 /// `refund` fail for neither reason.
 ///
+/// Of a [concurrency limit](Policy::concurrency), `peek` tells how many more calls can be open. Only a call can hold
+/// its leases, so `check` and `enforce` fail with a 500, and `reset` frees none.
+///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// use std::time::Duration;
@@ -184,7 +187,10 @@ impl Limit {
             return Ok(self.uncounted(charge));
         }
         let core = &self.limiter.0;
-        let verdict = core.stores.peek(&charge, self.registered.is_local, core.clock.now()).await?;
+        let verdict = match policy.is_concurrency {
+            true => core.peek_leases(&charge, self.registered.is_local).await?,
+            false => core.stores.peek(&charge, self.registered.is_local, core.clock.now()).await?,
+        };
         Ok(self.decision(charge, verdict))
     }
 
@@ -210,6 +216,9 @@ impl Limit {
 
     /// The decision, and whether the subject is counted at all.
     async fn charge(&self, subject: &Subject<'_>) -> Result<(Decision, bool)> {
+        if self.policy().is_concurrency {
+            return Err(Error::internal(format!("{self:?} is a concurrency limit: put it on a member or a layer")));
+        }
         let resolved = self
             .resolve_functions(subject, *self.policy())
             .await

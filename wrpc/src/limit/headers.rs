@@ -160,7 +160,10 @@ fn write_lists(readings: &[LimitReading], on: Enabled, headers: &mut HeaderMap) 
         headers.append(IETF[header as usize].clone(), HeaderValue::try_from(list).expect("lists are printable ASCII"));
     };
     if on[Header::Limit as usize] {
-        append(Header::Limit, &|reading| format!(";q={};w={}", reading.limit, reading.window));
+        append(Header::Limit, &|reading| match reading.window {
+            0 => format!(";q={};qu=\"concurrent-requests\"", reading.limit),
+            window => format!(";q={};w={window}", reading.limit),
+        });
     }
     if on[Header::Remaining as usize] {
         append(Header::Remaining, &|reading| match on[Header::Reset as usize] {
@@ -197,7 +200,7 @@ pub(super) fn record(cx: &Context, buckets: &Buckets, charge: &Charge, verdict: 
         limit: verdict.limit,
         remaining: verdict.remaining,
         reset: whole_seconds(verdict.wait),
-        window: whole_seconds(charge.rule.window()),
+        window: if buckets.is_concurrency { 0 } else { whole_seconds(charge.rule.window()) },
     };
     match head.limits.iter_mut().find(|known| known.policy == buckets.name) {
         Some(known) if tightness(&reading) > tightness(known) => *known = reading,

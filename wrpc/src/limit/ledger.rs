@@ -5,8 +5,8 @@ use std::{mem, time::Duration};
 use parking_lot::Mutex;
 
 use super::{
-    ArgValues, Charge, Count, Key, Plan, Receipt, Stage, Verdict64, charging::StageCharge, headers,
-    lookups::LookupPermit, plan::Check,
+    ArgValues, Charge, Count, Key, Lease, Plan, Receipt, Stage, Verdict64, charging::StageCharge,
+    concurrency::Patience, headers, lookups::LookupPermit, plan::Check,
 };
 use crate::{
     Context, Eager, Error, Result,
@@ -25,6 +25,7 @@ pub(crate) struct Ledger<'a> {
 struct State {
     open: Vec<OpenCharge>,
     throttle: Option<Box<Throttle>>,
+    leases: Vec<Lease>,
 }
 
 /// A refusal that will pass with time, for a consumer that waits instead of failing.
@@ -108,6 +109,27 @@ impl<'a> Ledger<'a> {
     /// The latest refusal of [`Stage::Args`], if waiting will help.
     pub(crate) fn take_throttle(&self) -> Option<Throttle> {
         self.state.lock().throttle.take().map(|throttle| *throttle)
+    }
+
+    /// Takes a queued message's leases. If one is not free, `waits` is asked whether to wait for it.
+    pub(crate) fn lease_for_message<'b>(
+        &'b self,
+        args: &'b ArgValues,
+        waits: &'b (dyn Fn(bool) -> bool + Sync),
+    ) -> Eager<'b, Result<()>> {
+        if !self.plan.has_leases() {
+            return Eager::now(Ok(()));
+        }
+        Eager::later(StageCharge::new(self, self.plan, self.cx, Stage::Args, args).lease(Patience::OfMessage(waits)))
+    }
+
+    /// The call's leases, which are otherwise given back when the ledger is dropped.
+    pub(crate) fn take_leases(&self) -> Vec<Lease> {
+        mem::take(&mut self.state.lock().leases)
+    }
+
+    pub(super) fn keep_lease(&self, lease: Lease) {
+        self.state.lock().leases.push(lease);
     }
 
     pub(super) fn set_throttle(&self, throttle: Throttle) {

@@ -5,7 +5,7 @@ use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 use http::HeaderMap;
 
 use super::{
-    AfterLimits, Decision, Headers, LimiterBuilder, Plan, Policy,
+    AfterLimits, Decision, Headers, Leases, LimiterBuilder, Plan, Policy,
     counters::{Charge, Keyspace, Outcome, Verdict64},
     headers,
     keys::{AddressRules, KeyInputs, Resolved},
@@ -14,6 +14,7 @@ use super::{
     recent::RecentRefusals,
     registry::{Buckets, Registered, Registry},
     stores::Stores,
+    waiting::Held,
 };
 use crate::{BuildError, Clock, Context, Error, call::Disposition, connection::LimitReading, util::LogThrottle};
 
@@ -58,6 +59,8 @@ pub(super) struct LimiterCore {
     pub(super) registry: Registry,
     pub(super) recent: RecentRefusals,
     pub(super) lookups: Lookups,
+    pub(super) held: Held,
+    pub(super) shared_leases: Option<Leases>,
 }
 
 type Callback<T = ()> = Box<dyn Fn(&Context, &Decision) -> T + Send + Sync>;

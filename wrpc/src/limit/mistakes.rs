@@ -1,10 +1,29 @@
 //! What can be wrong with a policy. The checks are `const`, so that the compiler runs them on a declared one.
 
-use super::policy::{Cost, KeyBy, MAX_KEYS, Policy};
+use super::{
+    Algorithm, Claim,
+    policy::{Cost, Count, KeyBy, MAX_KEYS, Policy},
+};
+
+const MAX_WAIT_MILLIS: u128 = 60 * 60 * 1000;
 
 impl Policy {
     /// What is wrong with the policy and how to mend it, if anything is. Whatever takes a policy checks this.
     pub const fn mistake(&self) -> Option<&'static str> {
+        if self.is_concurrency && self.has_options_of_a_rate() {
+            return Some(
+                "a concurrency limit counts the calls that are open at once, and has no `window`, `algorithm`, `cost`, \
+                 `count`, `ban` or `penalty`",
+            );
+        }
+        if !self.wait.is_zero() && self.rule.counts_refusals() {
+            return Some(
+                "a limit that makes calls wait cannot also punish them; put `ban` or `penalty` on a second limit",
+            );
+        }
+        if self.wait.as_millis() > MAX_WAIT_MILLIS {
+            return Some("`wait` must be at most an hour; for longer, publish the work to a queue");
+        }
         if let Err(mistake) = self.rule.validate() {
             return Some(mistake);
         }
@@ -36,6 +55,23 @@ impl Policy {
         None
     }
 
+    /// What is wrong with this policy in `concurrency_limit(..)`, or else in `rate_limit(..)`.
+    #[doc(hidden)]
+    pub const fn mistake_as(&self, is_concurrency: bool) -> Option<&'static str> {
+        match (self.is_concurrency, is_concurrency) {
+            (true, false) => Some("this policy is a concurrency limit: write `concurrency_limit(policy = ..)`"),
+            (false, true) => Some("this policy is a rate limit: write `rate_limit(policy = ..)`"),
+            _ => self.mistake(),
+        }
+    }
+
+    const fn has_options_of_a_rate(&self) -> bool {
+        let rule = &self.rule;
+        rule.window().as_micros() != Claim::LIFETIME.as_micros()
+            || rule.counts_refusals()
+            || !matches!((rule.algorithm(), self.cost, self.count), (Algorithm::Sliding, Cost::Fixed(1), Count::All))
+    }
+
     /// What is wrong with this policy on a member that anyone may call.
     #[doc(hidden)]
     pub const fn mistake_if_public(&self) -> Option<&'static str> {
@@ -50,10 +86,18 @@ impl Policy {
 
     /// What is wrong with the limits of one place, taken together, if anyone may call there.
     #[doc(hidden)]
-    pub const fn mistake_in_public_stack(mut policies: &[Self]) -> Option<&'static str> {
+    pub const fn mistake_in_public_stack(policies: &[Self]) -> Option<&'static str> {
+        match Self::mistake_among_kind(policies, false) {
+            None => Self::mistake_among_kind(policies, true),
+            mistake => mistake,
+        }
+    }
+
+    /// A rate limit does not hold back what a concurrency limit is to cap, nor the other way round.
+    const fn mistake_among_kind(mut policies: &[Self], is_concurrency: bool) -> Option<&'static str> {
         let mut mistake = None;
         while let [policy, rest @ ..] = policies {
-            if !policy.shadow {
+            if !policy.shadow && policy.is_concurrency == is_concurrency {
                 if !policy.is_evadable() {
                     return None;
                 }

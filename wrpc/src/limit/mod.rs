@@ -32,6 +32,7 @@
 //! | To | See |
 //! |-|-|
 //! | declare a limit | [`policy!`](crate::policy), [`Policy`], [`KeyBy`], [`Quota`] |
+//! | cap the calls that are open at once, or make calls wait | [`Policy::concurrency`], [`Policy::wait`] |
 //! | limit a whole router | [`RouterBuilder::default_limit`](crate::RouterBuilder::default_limit) and the methods beside it |
 //! | set an allow list, headers, callbacks or numbers from configuration | [`LimiterBuilder`], [`Headers`], [`Override`] |
 //! | check, refund or reset from code | [`Limiter`], [`Limit`], [`Subject`], [`Refusal`] |
@@ -42,6 +43,7 @@
 mod args;
 mod builder;
 mod charging;
+mod concurrency;
 pub(crate) mod counters;
 mod decision;
 mod handle;
@@ -49,6 +51,7 @@ mod headers;
 mod keys;
 mod ledger;
 mod limiter;
+mod line;
 mod lookups;
 mod mistakes;
 mod plan;
@@ -58,15 +61,17 @@ mod registry;
 mod resolve;
 mod router_limits;
 mod stores;
+mod waiting;
 
 #[doc(hidden)]
 pub use args::ArgValues;
 pub use args::KeyValue;
 pub use builder::LimiterBuilder;
 pub use counters::{
-    Algorithm, Charge, Feature, Key, Keyspace, MemoryStore, OnStoreError, Outcome, Part, Penalty, Receipt, Rule, Store,
-    StoreError, Verdict, Verdict64, Verdicts, Verdicts64, conformance,
+    Algorithm, Charge, Claim, Feature, Key, Keyspace, MemoryStore, OnStoreError, Outcome, Part, Penalty, Receipt, Rule,
+    Store, StoreError, Verdict, Verdict64, Verdicts, Verdicts64, conformance,
 };
+pub(crate) use counters::{Lease, Leases};
 #[cfg(feature = "redis")]
 pub use counters::{RedisStore, RedisStoreBuilder};
 pub use decision::Decision;
@@ -74,6 +79,7 @@ pub use handle::{Limit, Subject};
 pub use headers::{Header, HeaderStyle, Headers};
 pub(crate) use ledger::{Ledger, Throttle};
 pub use limiter::Limiter;
+pub(crate) use line::{Lines, Place};
 pub(crate) use plan::{AfterLimits, Plan, Stage};
 pub use policy::{Count, KeyBy, Policy, Quota};
 pub use recent::Refusal;

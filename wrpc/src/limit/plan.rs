@@ -1,6 +1,6 @@
 //! The limits that apply to one member, stage by stage.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use super::{Count, KeyBy, Keyspace, Policy, limiter::LimiterCore, registry::Registered};
 use crate::Context;
@@ -35,6 +35,7 @@ pub(crate) struct Plan {
     stages: [StagePlan; 4],
     needs_settling: bool,
     refunds_before_body: bool,
+    has_leases: bool,
 }
 
 /// The limits of one stage, with those that are counted on this node first.
@@ -45,6 +46,14 @@ pub(super) struct StagePlan {
     pub(super) is_dynamic: bool,
     /// Whether reaching this stage waives a deferred charge of an earlier one.
     pub(super) waives: bool,
+    /// The concurrency limits, which are not among `checks`.
+    pub(super) leases: Vec<Check>,
+    /// Whether any of `checks` holds calls instead of refusing them.
+    pub(super) waits: bool,
+    /// An event stays held when its caller has gone.
+    pub(super) is_of_event: bool,
+    /// A consumer takes a message's leases itself.
+    pub(super) is_of_consumer: bool,
 }
 
 /// One limit in a plan.
@@ -86,7 +95,8 @@ impl Check {
 
     /// A consumer's limit. They all share the last stage, so that a message which waits for one has used up no other.
     pub(super) fn of_consumer(limit: &Registered) -> Self {
-        Self { stage: Stage::Args, ..Self::new(limit) }
+        let limit = Registered { policy: limit.policy.wait(Duration::ZERO), ..limit.clone() };
+        Self { stage: Stage::Args, ..Self::new(&limit) }
     }
 
     /// Applies `limit` to the calls that never reach `stage`.
@@ -133,6 +143,7 @@ impl Plan {
             stages: Default::default(),
             needs_settling: false,
             refunds_before_body: false,
+            has_leases: false,
         };
         let mut checks: Vec<Check> = checks.into_iter().collect();
         // A policy that is named at two levels is charged once, and for every call if either level says so.
@@ -140,6 +151,10 @@ impl Plan {
         let last_stage = checks.iter().map(|check| check.stage).filter(|stage| *stage != Stage::Denied).max();
         for mut check in checks {
             if plan.checks().any(|other| other.space == check.space) {
+                continue;
+            }
+            if check.limit.policy.is_concurrency {
+                plan.add_lease(check);
                 continue;
             }
             let (policy, is_deferred) = (&check.limit.policy, check.deferred_until.is_some());
@@ -155,16 +170,38 @@ impl Plan {
                 plan.stages[stage as usize].waives = true;
             }
             let stage = &mut plan.stages[check.stage as usize];
-            stage.is_dynamic |= is_deferred || policy.has_functions() || check.may_forgive();
+            stage.waits |= !policy.wait.is_zero();
+            stage.is_dynamic |= stage.waits || is_deferred || policy.has_functions() || check.may_forgive();
             stage.checks.push(check);
         }
         plan
     }
 
+    fn add_lease(&mut self, check: Check) {
+        let stage = &mut self.stages[check.stage as usize];
+        (self.has_leases, stage.is_dynamic) = (true, true);
+        stage.leases.push(check);
+        // With one order everywhere no two calls wait for each other, and none holds everyone's lease while it waits.
+        stage
+            .leases
+            .sort_by_key(|it| (matches!(it.limit.policy.keys(), [KeyBy::Global]), Arc::clone(&it.limit.buckets.name)));
+    }
+
+    /// Says what kind of member the plan is for, which decides how its calls wait.
+    pub(super) fn for_member(mut self, is_event: bool, is_consumer: bool) -> Self {
+        self.stages.iter_mut().for_each(|stage| (stage.is_of_event, stage.is_of_consumer) = (is_event, is_consumer));
+        self
+    }
+
+    #[inline]
+    pub(crate) fn has_leases(&self) -> bool {
+        self.has_leases
+    }
+
     /// Whether there is anything to do at `stage`.
     #[inline]
     pub(crate) fn has(&self, stage: Stage) -> bool {
-        !self.stage(stage).checks.is_empty() || self.stage(stage).waives
+        !self.stage(stage).checks.is_empty() || self.stage(stage).waives || self.stage(stage).is_dynamic
     }
 
     /// Whether a charge may read more of the caller than its address, itself or through the application's functions.
@@ -201,7 +238,7 @@ impl Plan {
     }
 
     fn checks(&self) -> impl Iterator<Item = &Check> {
-        self.stages.iter().flat_map(|stage| &stage.checks)
+        self.stages.iter().flat_map(|stage| stage.checks.iter().chain(&stage.leases))
     }
 
     fn session_readers(&self) -> impl Iterator<Item = &Policy> {

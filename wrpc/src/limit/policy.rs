@@ -10,7 +10,7 @@ use crate::Error;
 
 pub(super) const MAX_KEYS: usize = 8;
 
-/// A rate limit: what `rate_limit(..)` declares, with a method for each of its options.
+/// A limit: what `rate_limit(..)` or `concurrency_limit(..)` declares, with a method for each of its options.
 ///
 /// A policy is a description and holds no counters. Policies with the same [name](Self::name) share their buckets.
 ///
@@ -38,6 +38,8 @@ pub struct Policy {
     pub(super) count: Count,
     pub(super) shadow: bool,
     pub(super) trusts_key: bool,
+    pub(super) is_concurrency: bool,
+    pub(super) wait: Duration,
 }
 
 /// What a policy tells callers apart by.
@@ -120,6 +122,8 @@ impl Policy {
             count: Count::All,
             shadow: false,
             trusts_key: false,
+            is_concurrency: false,
+            wait: Duration::ZERO,
         }
     }
 
@@ -266,6 +270,13 @@ impl Policy {
         self.keys().iter().any(|key| matches!(key, KeyBy::Connection))
     }
 
+    /// Whether the messages of one queue may have different buckets.
+    pub(super) fn varies_by_message(&self) -> bool {
+        self.keys()
+            .iter()
+            .any(|key| matches!(key, KeyBy::Arg(_) | KeyBy::Header(_) | KeyBy::With(_) | KeyBy::WithArgs(_)))
+    }
+
     pub(super) fn reads_arguments(&self) -> bool {
         matches!(self.cost, Cost::From(_))
             || matches!(self.exempt, Some(Function::OfArgs(_)))
@@ -280,11 +291,12 @@ impl Policy {
             || self.keys().iter().any(|key| matches!(key, KeyBy::With(_) | KeyBy::WithArgs(_)))
     }
 
-    /// The earliest stage at which all that the policy needs is known. A function may read the session.
+    /// The earliest stage at which all that the policy needs is known. A function may read the session, and a
+    /// lease is not taken before the connection's earlier packets have given theirs back.
     pub(super) fn stage(&self) -> Stage {
         if self.reads_arguments() || matches!(self.keys(), [KeyBy::Global]) {
             Stage::Args
-        } else if self.has_functions() || self.counts_by_session() {
+        } else if self.has_functions() || self.counts_by_session() || self.is_concurrency {
             Stage::Session
         } else {
             Stage::Caller
@@ -295,7 +307,10 @@ impl Policy {
     pub(super) fn agrees_with(&self, other: &Self) -> bool {
         let kind = |key: &KeyBy| (!matches!(key, KeyBy::With(_) | KeyBy::WithArgs(_))).then(|| discriminant(key));
         let kinds = self.keys().iter().map(kind);
-        self.rule == other.rule && self.shadow == other.shadow && kinds.eq(other.keys().iter().map(kind))
+        self.rule == other.rule
+            && self.shadow == other.shadow
+            && (self.is_concurrency, self.wait) == (other.is_concurrency, other.wait)
+            && kinds.eq(other.keys().iter().map(kind))
     }
 
     /// Whether two policies that agree also charge a call alike, as far as functions can be compared.
@@ -327,7 +342,10 @@ impl AsRef<[Self]> for Policy {
 /// A summary for people: `5 per 1m by ip`.
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} per {}", self.rule.limit_u64(), humantime::format_duration(self.rule.window()))?;
+        match self.is_concurrency {
+            true => write!(f, "{} at once", self.rule.limit_u64())?,
+            false => write!(f, "{} per {}", self.rule.limit_u64(), humantime::format_duration(self.rule.window()))?,
+        }
         for (index, key) in self.keys().iter().enumerate() {
             f.write_str(if index == 0 { " by " } else { " and " })?;
             match key {
@@ -345,6 +363,9 @@ impl fmt::Display for Policy {
             Algorithm::Sliding => {}
             Algorithm::Fixed => f.write_str(", in fixed windows")?,
             Algorithm::TokenBucket => write!(f, ", in bursts of {}", self.rule.capacity_u64())?,
+        }
+        if !self.wait.is_zero() {
+            write!(f, ", with a wait of up to {}", humantime::format_duration(self.wait))?;
         }
         if self.shadow { f.write_str(" (shadow)") } else { Ok(()) }
     }

@@ -82,6 +82,7 @@ pub(super) struct Buckets {
     pub(super) name: Arc<str>,
     pub(super) space: Keyspace,
     pub(super) exact_keys: ExactKeys,
+    pub(super) is_concurrency: bool,
     shadow: bool,
     /// Registered at first use, so that a recorder may be installed after the router is built.
     counters: [OnceLock<Counter>; 3],
@@ -174,7 +175,14 @@ impl Registry {
         }
         join(self.names.write().entry(name.into()).or_insert_with(|| {
             let (space, (exact_keys, counters)) = (Keyspace::new(name), Default::default());
-            let buckets = Arc::new(Buckets { name: name.into(), space, exact_keys, shadow: policy.shadow, counters });
+            let buckets = Arc::new(Buckets {
+                name: name.into(),
+                space,
+                exact_keys,
+                is_concurrency: policy.is_concurrency,
+                shadow: policy.shadow,
+                counters,
+            });
             (Registered { policy, buckets, is_local }, location.into())
         }))
     }

@@ -33,6 +33,7 @@ pub(crate) struct MemberLimits {
     pub(crate) guarded: &'static [&'static str],
     pub(crate) is_public: bool,
     pub(crate) is_consumer: bool,
+    pub(crate) is_event: bool,
     pub(crate) after: AfterLimits,
 }
 
@@ -49,6 +50,14 @@ impl RouterLimits {
         if self.connect.iter().any(Policy::counts_by_connection) {
             mistakes.push("the connect limit cannot count by \"connection\": each attempt is a new one".to_owned());
         }
+        for (policies, name) in [(&self.default, "default"), (&self.not_found, "not-found"), (&self.connect, "connect")]
+        {
+            if policies.iter().any(Policy::is_concurrency) {
+                mistakes.push(format!(
+                    "the {name} limit cannot be a concurrency limit: make it the ceiling, or put it on a unit"
+                ));
+            }
+        }
         let mut register = |policies: &[Policy], default_name| {
             let location = format!("the router's {default_name} limit");
             mistakes.extend(policies.iter().filter_map(|policy| without_arguments(policy, &location)));
@@ -62,18 +71,19 @@ impl RouterLimits {
         let plan_for = |member: MemberLimits| {
             let default_name = format!("{}/*", member.unit);
             let mut own = core.registry.register_all(member.unit_limits, &default_name, member.unit_location, mistakes);
-            own.retain(|_| !member.limits_off);
+            own.retain(|limit| !member.limits_off || limit.policy.is_concurrency);
             own.extend(core.registry.register_all(member.limits, member.method, member.location, mistakes));
             own.iter().for_each(|limit| limit.buckets.exact_keys.add(&limit.policy, member.guarded));
             let ceiling = if member.is_consumer { &[] } else { &ceiling[..] };
             let found = member.mistake(&own).into_iter().chain(name_clash(ceiling.iter().chain(&own)));
             mistakes.extend(found.map(|mistake| format!("{} ({}): {mistake}", member.method, member.location)));
-            match member.is_consumer {
+            let plan = match member.is_consumer {
                 true => Plan::new(&core, own.iter().map(Check::of_consumer), AfterLimits::Nothing),
                 false => {
                     Plan::new(&core, stack(ceiling, if member.limits_off { &[] } else { &default }, &own), member.after)
                 }
-            }
+            };
+            plan.for_member(member.is_event, member.is_consumer)
         };
         let plans = members.into_iter().map(plan_for).collect();
         // A limit with a mistake is not registered, so its override would be reported too.
@@ -81,6 +91,7 @@ impl RouterLimits {
             mistakes.extend(core.registry.unused_overrides());
         }
 
+        let ceiling: Vec<Registered> = ceiling.into_iter().filter(|limit| !limit.policy.is_concurrency).collect();
         let by_address = || ceiling.iter().chain(&default).filter(|limit| limit.policy.counts_by_address_alone());
         let fallback = if not_found.iter().all(|limit| limit.policy.shadow) { &default[..] } else { &[] };
         let limiter = LimiterInner {
@@ -103,9 +114,10 @@ impl RouterLimits {
 }
 
 fn stack(ceiling: &[Registered], default: &[Registered], own: &[Registered]) -> Vec<Check> {
-    // A shadow refuses nothing, so it must not displace the default.
-    let covered_from = own.iter().filter(|limit| !limit.policy.shadow).map(|limit| limit.policy.stage()).min();
-    let needs_session = |limit: &&Registered| limit.policy.stage() == Stage::Session;
+    // Neither a shadow nor a concurrency limit bounds the rate, so they must not displace the default.
+    let bounds_rate = |limit: &&Registered| !limit.policy.shadow && !limit.policy.is_concurrency;
+    let covered_from = own.iter().filter(bounds_rate).map(|limit| limit.policy.stage()).min();
+    let needs_session = |limit: &&Registered| limit.policy.stage() == Stage::Session && !limit.policy.is_concurrency;
 
     let mut checks: Vec<Check> = ceiling.iter().map(Check::new).chain(own.iter().map(Check::own)).collect();
     checks.extend(ceiling.iter().filter(needs_session).map(Check::denied));

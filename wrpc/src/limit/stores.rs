@@ -15,7 +15,7 @@ use crate::{Eager, Error, Result};
 #[derive(Clone, Default)]
 pub(super) struct Stores {
     pub(super) node: MemoryStore,
-    shared: Option<Arc<dyn Store>>,
+    pub(super) shared: Option<Arc<dyn Store>>,
 }
 
 impl Stores {
@@ -40,7 +40,7 @@ impl Stores {
 
     /// Says what is missing, if the application's store cannot count for `policy`.
     pub(super) fn fit(&self, policy: &Policy) -> Result<(), String> {
-        let needs = [(policy.rule.is_large(), Feature::LargeNumbers)];
+        let needs = [(policy.rule.is_large(), Feature::LargeNumbers), (policy.is_concurrency, Feature::Leases)];
         needs.into_iter().filter(|(is_needed, _)| *is_needed).try_for_each(|(_, feature)| self.require(feature))
     }
 
@@ -112,7 +112,7 @@ pub(super) fn is_refused(charges: &[Charge], verdicts: &Verdicts64) -> bool {
 }
 
 /// It has no cause, which would be logged with every call. The store's guard logs it once.
-fn denied() -> Error {
+pub(super) fn denied() -> Error {
     Error::refusal(503, "limit_store_unavailable", "The rate limit cannot be checked right now")
 }
 

@@ -58,8 +58,9 @@ impl Policy {
     /// const SEARCH: Policy = Policy::new(10, Duration::from_secs(1)).wait(Duration::from_secs(2));
     /// assert_eq!(SEARCH.to_string(), "10 per 1s by ip, with a wait of up to 2s");
     /// ```
-    pub const fn wait(self, wait: Duration) -> Self {
-        Self { wait, ..self }
+    pub const fn wait(mut self, wait: Duration) -> Self {
+        self.wait = wait;
+        self
     }
 }
 
@@ -83,13 +84,16 @@ impl StageCharge<'_> {
                 // While the bucket has room, the next call follows at once. Else a line would move by one call in each
                 // round trip, and might never end.
                 let is_at = |place: &Place<'_>, charge: &Charge| place.bucket() == charge.key;
-                place.take_if(|place| batch.charges.iter().any(|it| is_at(place, it) && place.take_room(it.cost_u64())));
+                place
+                    .take_if(|place| batch.charges.iter().any(|it| is_at(place, it) && place.take_room(it.cost_u64())));
                 let verdicts = self.shed_if_failed(verdicts.await)?;
 
                 let judged = || entries().zip(&verdicts).filter(|((_, charge), _)| !charge.shadow);
                 let refusals = || judged().filter(|(_, verdict)| !verdict.is_allowed());
                 let will_pass = refusals().all(|((check, charge), verdict)| {
-                    can_wait(check, charge) && verdict.outcome == Outcome::Refused && is_in_time(check, now + verdict.wait)
+                    can_wait(check, charge)
+                        && verdict.outcome == Outcome::Refused
+                        && is_in_time(check, now + verdict.wait)
                 });
                 match refusals().max_by_key(|(_, verdict)| verdict.wait).filter(|_| will_pass) {
                     Some(((check, charge), verdict)) => (check, charge, now + verdict.wait.max(MIN_PAUSE)),

@@ -31,8 +31,9 @@ pub(super) struct Entry {
 impl Entry {
     /// The limits of the member and its unit that can refuse a call.
     pub(super) fn limits(&self) -> impl Iterator<Item = &'static Policy> + use<> {
-        let inherited = if self.descriptor.limits_off() { &[] } else { self.unit.limits() };
-        inherited.iter().chain(self.descriptor.limits()).filter(|it| !it.is_shadow())
+        let is_off = self.descriptor.limits_off();
+        let inherited = self.unit.limits().iter().filter(move |it| !is_off || it.is_concurrency());
+        inherited.chain(self.descriptor.limits()).filter(|it| !it.is_shadow())
     }
 }
 

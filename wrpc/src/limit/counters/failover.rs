@@ -5,7 +5,7 @@ use std::{any::Any, sync::Arc, time::Duration};
 use smallvec::SmallVec;
 
 use super::{
-    Charge, Feature, MemoryStore, OnStoreError, Outcome, Receipt, Store, StoreError, Verdict64, Verdicts64,
+    Charge, Claim, Feature, MemoryStore, OnStoreError, Outcome, Receipt, Store, StoreError, Verdict64, Verdicts64,
     breaker::{Breaker, Remote, with_deadline},
     refusals::RefusalCache,
     store::{Stamp, narrow_methods},
@@ -264,6 +264,16 @@ impl<R: Remote> Store for Failover<R> {
         let operation =
             self.remote().settle(&charge, receipt.filter(|receipt| receipt.stamp != Stamp::NONE), cost, now);
         Eager::later(async move { self.decide_peek(&next, self.breaker.call(operation, &[charge], now).await, now) })
+    }
+
+    /// The table of leases has this node's own count, so it applies `on_store_error` itself.
+    fn lease(&self, claim: &Claim, now: Duration) -> Eager<'_, Result<u64, StoreError>> {
+        let neighbour = claim.neighbour();
+        if self.breaker.is_open_for(&neighbour) {
+            return Eager::now(Err(still_down()));
+        }
+        let operation = self.remote().lease(claim, now);
+        Eager::later(async move { self.breaker.call(operation, &[neighbour], now).await })
     }
 
     fn reset(&self, &charge: &Charge, now: Duration) -> Eager<'_, Result<(), StoreError>> {

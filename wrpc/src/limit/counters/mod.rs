@@ -5,6 +5,7 @@ mod breaker;
 pub mod conformance;
 mod failover;
 mod key;
+mod leases;
 mod memory;
 #[cfg(feature = "redis")]
 mod redis;
@@ -15,6 +16,8 @@ mod undercount;
 
 pub(crate) use failover::guarded;
 pub use key::{Key, Keyspace, Part};
+pub use leases::Claim;
+pub(crate) use leases::{Lease, Leases};
 pub use memory::MemoryStore;
 #[cfg(feature = "redis")]
 pub use redis::{RedisStore, RedisStoreBuilder};

@@ -278,8 +278,8 @@ impl Rule {
 
     /// Whether a refusal changes the key's state.
     #[inline]
-    pub(in crate::limit) fn counts_refusals(&self) -> bool {
-        self.ban.is_some() || self.penalty != Penalty::None
+    pub(in crate::limit) const fn counts_refusals(&self) -> bool {
+        self.ban.is_some() || !matches!(self.penalty, Penalty::None)
     }
 
     /// The same quota and counter, with no ban or penalty.

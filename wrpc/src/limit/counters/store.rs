@@ -4,7 +4,7 @@ use std::{error::Error, sync::Arc, time::Duration};
 
 use smallvec::SmallVec;
 
-use super::{Key, Rule, rule::saturate};
+use super::{Claim, Key, Rule, rule::saturate};
 use crate::Eager;
 
 /// Keeps the counters.
@@ -76,6 +76,16 @@ pub trait Store: Send + Sync + 'static {
         let _ = (charge, receipt, cost, now);
         Eager::now(Err(StoreError::new("it does not implement `Store::settle`")))
     }
+
+    /// Replaces what a node holds of a key's leases, in one atomic step. This is [`Feature::Leases`].
+    ///
+    /// It returns the node's room: the limit, less what the other nodes hold, less one for each node that has waited
+    /// longer. The node then holds what it held, and as many of the wanted leases as fit in that room. If some do not
+    /// and it has waited, it keeps a place as waiting since then. [`Claim`] says how long leases and places last.
+    fn lease(&self, claim: &Claim, now: Duration) -> Eager<'_, Result<u64, StoreError>> {
+        let _ = (claim, now);
+        Eager::now(Err(StoreError::new("it does not implement `Store::lease`")))
+    }
 }
 
 /// Implements `charge` and `peek` by their 64-bit forms.
@@ -102,6 +112,8 @@ pub enum Feature {
     LargeNumbers,
     /// Costs that are known afterwards, and costs in bytes. The store implements [`Store::settle`].
     Settling,
+    /// Concurrency limits. The store implements [`Store::lease`].
+    Leases,
 }
 
 /// A request for some of a key's quota.

@@ -71,12 +71,9 @@ fn operation(api: &Api, catalog: &Catalog, member: &Entry, route: Route, templat
     let link =
         route.cross_site_session.then(|| "A visitor who navigates here from another site has their session.".into());
     let form = route.cross_site_form.then(|| "Another site's form may post here, without the session.".into());
-    let remarks = role
-        .into_iter()
-        .chain(link)
-        .chain(form)
-        .chain(request.remark)
-        .chain(limits.iter().map(|it| format!("Rate limit: {it}.")));
+    let remarks = role.into_iter().chain(link).chain(form).chain(request.remark).chain(
+        limits.iter().map(|it| format!("{} limit: {it}.", if it.is_concurrency() { "Concurrency" } else { "Rate" })),
+    );
     let remarks: Vec<_> = remarks.collect();
     let optional = [
         ("summary", (!summary.is_empty()).then(|| summary.replace('\n', " ").into())),
@@ -103,6 +100,9 @@ fn security_schemes(api: &Api) -> impl Iterator<Item = (&'static str, Value)> {
 
 fn limit(policy: &Policy) -> Value {
     let (limit, window) = (policy.rule().limit_u64(), policy.rule().window());
+    if policy.is_concurrency() {
+        return json!({ "concurrency": limit, "description": policy.to_string() });
+    }
     let window = u64::try_from(window.as_millis()).unwrap_or(u64::MAX);
     json!({ "limit": limit, "windowMs": window, "description": policy.to_string() })
 }

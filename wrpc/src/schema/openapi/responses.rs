@@ -60,7 +60,7 @@ const FAILURES: [Failure; 10] = [
             "429",
             "TooManyRequests",
             "A rate limit is used up (`rate_limited`) or is too small for this call (`cost_too_high`), or the caller \
-             has too many calls in flight (`too_many_calls`, which has no `retry-after`).",
+             has too many calls in flight (`concurrency_limited`, or `too_many_calls`, which has no `retry-after`).",
         )
     },
     Failure::new("500", "InternalError", "The handler failed. The cause is in the server's log."),

@@ -13,6 +13,7 @@
 //! ```
 
 mod counting;
+mod leases;
 mod quotas;
 mod timing;
 
@@ -28,6 +29,9 @@ const ALGORITHMS: [Algorithm; 3] = [Algorithm::Sliding, Algorithm::Fixed, Algori
 /// Checks all that does not need time to pass: counting, several charges at once, order, refunds, resets and bans.
 pub async fn check(store: &dyn Store) {
     counting::check(&mut Subject::new(store)).await;
+    if store.supports(super::Feature::Leases) {
+        leases::check(&mut Subject::new(store)).await;
+    }
 }
 
 /// Checks windows, waits, penalties, the ends of bans and changes of quota. It moves time through the `now` argument,
@@ -36,6 +40,9 @@ pub async fn check_timing(store: &dyn Store) {
     let mut subject = Subject::new(store);
     timing::check(&mut subject).await;
     quotas::check(&mut subject).await;
+    if store.supports(super::Feature::Leases) {
+        leases::check_timing(&mut subject).await;
+    }
 }
 
 /// A store under test.

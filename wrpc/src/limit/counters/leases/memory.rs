@@ -37,8 +37,7 @@ impl Claims {
             let is_earlier = share.waiting_since.is_some_and(|theirs| since.is_none_or(|ours| theirs < ours));
             is_earlier && is_within(share, Claim::PLACE_LIFETIME)
         };
-        let room =
-            shares.iter().fold(claim.limit, |room, it| room.saturating_sub(it.held + u64::from(is_ahead(it))));
+        let room = shares.iter().fold(claim.limit, |room, it| room.saturating_sub(it.held + u64::from(is_ahead(it))));
 
         let granted = claim.granted(room);
         let (held, waiting_since) = (claim.held + granted, since.filter(|_| granted < claim.wanted));

@@ -18,7 +18,7 @@ use tokio::{
 
 use super::{Claim, Leases, table::Bucket};
 use crate::{
-    Clock,
+    Clock, Eager,
     limit::counters::{Key, OnStoreError, Store, StoreError},
 };
 
@@ -79,7 +79,7 @@ impl SyncTask {
                 Ok(Err(error)) => Err(error),
                 answer => {
                     stored_until = Instant::now() + Claim::LIFETIME;
-                    answer.map_or_else(|later| later, crate::Eager::now).await
+                    answer.map_or_else(|later| later, Eager::now).await
                 }
             };
             if room.as_ref().is_ok_and(|room| claim.held + claim.granted(*room) == 0 && claim.waited.is_none()) {

@@ -18,7 +18,8 @@ use smallvec::SmallVec;
 
 use self::shard::{Action, HashedId, Shard};
 use super::{
-    Charge, Feature, Receipt, Store, StoreError, Verdict, Verdict64, Verdicts64,
+    Charge, Claim, Feature, Leases, Receipt, Store, StoreError, Verdict, Verdict64, Verdicts64,
+    leases::Claims,
     rule::{Micros, micros},
     store::{Stamp, narrow_methods},
 };
@@ -51,6 +52,9 @@ struct Shards {
     shards: Box<[Padded]>,
     hasher: RandomState,
     next_sweep: AtomicU64,
+    /// The limiters on this store are in one process, so they share this table and need no claims.
+    leases: Leases,
+    claims: Claims,
 }
 
 /// Keeps neighbouring locks out of each other's cache lines.
@@ -69,12 +73,22 @@ impl MemoryStore {
         let hasher = RandomState::default();
         let shard = |index| Shard::new(keys / count + usize::from(index < keys % count), hasher.clone());
         let shards = (0..count).map(|index| Padded(Mutex::new(shard(index)))).collect();
-        Self(Arc::new(Shards { shards, hasher, next_sweep: AtomicU64::new(0) }))
+        Self(Arc::new(Shards {
+            shards,
+            hasher,
+            next_sweep: AtomicU64::new(0),
+            leases: Leases::default(),
+            claims: Claims::default(),
+        }))
     }
 
     /// How many keys it holds, with those that have expired and are yet to be reclaimed.
     pub fn len(&self) -> usize {
         self.0.shards.iter().map(|shard| shard.0.lock().len()).sum()
+    }
+
+    pub(crate) fn leases(&self) -> &Leases {
+        &self.0.leases
     }
 
     /// Whether it holds no key.
@@ -276,6 +290,10 @@ impl Store for MemoryStore {
         now: Duration,
     ) -> Eager<'_, Result<Verdict64, StoreError>> {
         Eager::now(Ok(self.settle_one(charge, receipt.map_or(Stamp::NONE, |receipt| receipt.stamp), cost, now)))
+    }
+
+    fn lease(&self, claim: &Claim, now: Duration) -> Eager<'_, Result<u64, StoreError>> {
+        Eager::now(Ok(self.0.claims.record(claim, now)))
     }
 
     fn reset(&self, charge: &Charge, _: Duration) -> Eager<'_, Result<(), StoreError>> {

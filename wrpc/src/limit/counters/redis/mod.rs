@@ -1,6 +1,7 @@
 //! The store that nodes share.
 
 mod job;
+mod leases;
 mod pipeline;
 mod script;
 
@@ -8,7 +9,7 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use self::{pipeline::Pipeline, script::Runner};
 use super::{
-    Charge, Feature, Keyspace, MemoryStore, Receipt, Rule, Store, StoreError, Verdict64, Verdicts64,
+    Charge, Claim, Feature, Keyspace, MemoryStore, Receipt, Rule, Store, StoreError, Verdict64, Verdicts64,
     breaker::Breaker,
     failover::{DEADLINE, Failover},
     store::narrow_methods,
@@ -174,6 +175,10 @@ impl Store for RedisStore {
         now: Duration,
     ) -> Eager<'_, Result<Verdict64, StoreError>> {
         self.0.settle(charge, receipt, cost, now)
+    }
+
+    fn lease(&self, claim: &Claim, now: Duration) -> Eager<'_, Result<u64, StoreError>> {
+        self.0.lease(claim, now)
     }
 
     fn reset(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<(), StoreError>> {

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     Eager,
     limit::counters::{
-        Charge, Feature, Receipt, Store, StoreError, Verdict64, Verdicts64,
+        Charge, Claim, Feature, Receipt, Store, StoreError, Verdict64, Verdicts64,
         breaker::Remote,
         store::{Stamp, narrow_methods},
     },
@@ -169,6 +169,10 @@ impl Store for Pipeline {
     ) -> Eager<'_, Result<Verdict64, StoreError>> {
         let action = Action::Settle(receipt.map_or(Stamp::NONE, |receipt| receipt.stamp), cost);
         Eager::later(self.submit(Step::new(action, &[*charge], now)).map_ok(|mut verdicts| verdicts.remove(0)))
+    }
+
+    fn lease(&self, claim: &Claim, now: Duration) -> Eager<'_, Result<u64, StoreError>> {
+        Eager::later(self.runner.lease(*claim, now))
     }
 
     fn reset(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<(), StoreError>> {

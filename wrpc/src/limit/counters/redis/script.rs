@@ -54,9 +54,9 @@ impl Step {
 
 pub(super) struct Runner {
     connection: Connection,
-    prefix: String,
+    pub(super) prefix: String,
     deadline: Duration,
-    router_clock: bool,
+    pub(super) router_clock: bool,
     /// Redis's time in its latest answer, and when that came.
     redis_time: Mutex<(Micros, Instant)>,
 }
