@@ -133,7 +133,8 @@ fn cancel(id: u8) -> Value {
 async fn a_user_has_only_so_many_calls_open_from_any_address() {
     on_every_store(async |builder| {
         let (rig, work) = rig(builder).await;
-        let (ada, bob) = (rig.token(Identity::new("ada")).await, rig.token(Identity::new("bob").role("pro")).await);
+        let (ada, bob) =
+            (rig.token(Identity::new("ada")).await, rig.token(Identity::new("bob").with_role("pro")).await);
         let export = |token: &str, last: u8| rig.hit("work/export").bearer(token).client(&format!("192.0.2.{last}"));
         let open = [(&ada, 1), (&ada, 2), (&bob, 1), (&bob, 1), (&bob, 1)];
         let open = open.map(|(token, last)| tokio::spawn(export(token, last).into_future()));

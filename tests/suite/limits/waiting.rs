@@ -31,7 +31,7 @@ impl Paced {
         self.0.note(n);
     }
 
-    #[procedure(rate_limit(limit = 10, window = "10s", algorithm = "token_bucket", cost = |n| n, wait = "1m"))]
+    #[procedure(rate_limit(limit = 10, window = "10s", algorithm = "token_bucket", cost = |n| *n, wait = "1m"))]
     fn weighed(&self, n: u32) {
         self.0.note(n);
     }

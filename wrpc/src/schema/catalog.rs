@@ -35,6 +35,11 @@ impl Entry {
         let inherited = self.unit.limits().iter().filter(move |it| !is_off || it.is_concurrency());
         inherited.chain(self.descriptor.limits()).filter(|it| !it.is_shadow())
     }
+
+    /// A sentence for each of its limits.
+    pub(super) fn limit_remarks(&self) -> impl Iterator<Item = String> + use<> {
+        self.limits().map(|it| format!("{} limit: {it}.", if it.is_concurrency() { "Concurrency" } else { "Rate" }))
+    }
 }
 
 impl Catalog {

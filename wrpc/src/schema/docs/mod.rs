@@ -102,7 +102,7 @@ impl Page<'_> {
             (None, _) => "Needs a session.".into(),
         };
         let deprecated = member.types.deprecated.then(|| "Deprecated.".into());
-        let limits = member.limits().map(|limit| format!("Rate limit: {limit}."));
+        let limits = member.limit_remarks();
         let facts = deprecated.into_iter().chain([access]).chain(limits);
         let facts: String = facts.map(|fact| format!("<li>{}</li>", inline(&fact))).collect();
         let (doc, types) = (prose(descriptor.doc()), self.code(&Writer(self.catalog).member(member)));

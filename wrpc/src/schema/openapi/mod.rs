@@ -71,9 +71,7 @@ fn operation(api: &Api, catalog: &Catalog, member: &Entry, route: Route, templat
     let link =
         route.cross_site_session.then(|| "A visitor who navigates here from another site has their session.".into());
     let form = route.cross_site_form.then(|| "Another site's form may post here, without the session.".into());
-    let remarks = role.into_iter().chain(link).chain(form).chain(request.remark).chain(
-        limits.iter().map(|it| format!("{} limit: {it}.", if it.is_concurrency() { "Concurrency" } else { "Rate" })),
-    );
+    let remarks = role.into_iter().chain(link).chain(form).chain(request.remark).chain(member.limit_remarks());
     let remarks: Vec<_> = remarks.collect();
     let optional = [
         ("summary", (!summary.is_empty()).then(|| summary.replace('\n', " ").into())),
