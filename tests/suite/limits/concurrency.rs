@@ -33,6 +33,10 @@ fn of_plan(cx: &Context) -> Option<Quota> {
     cx.session()?.has_role("pro").then_some(Quota::concurrency(3))
 }
 
+async fn linger(_: &Context) {
+    std::future::pending().await
+}
+
 /// One chunk at once, and the end when the gate opens.
 fn chunks(gate: Gate) -> impl Stream<Item = Result<Bytes, Infallible>> {
     stream::iter([Ok(Bytes::from("first"))]).chain(stream::once(async move {
@@ -72,7 +76,7 @@ impl Work {
         self.run("abortable").await;
     }
 
-    #[subscription(concurrency_limit(policy = ONE))]
+    #[subscription(concurrency_limit(policy = ONE), hooks(on_unsubscribe = linger))]
     fn watch(&self) -> impl Stream<Item = u8> {
         stream::iter([1]).chain(stream::pending())
     }
@@ -199,10 +203,14 @@ async fn a_subscription_holds_its_lease_until_it_is_replaced() {
         let mut socket = rig.ws().await;
         for id in 1..20 {
             socket.send(subscribe(id, "work/watch", json!({}))).await;
+            if id > 1 {
+                assert_eq!(socket.receive().await, json!({"type": "end", "id": id - 1}));
+            }
             assert_eq!(socket.receive().await["type"], "data");
             assert_eq!(rig.hit("work/quick").await.status, 429);
             socket.send(json!({"type": "unsubscribe", "id": id})).await;
         }
+        assert_eq!(socket.receive().await["type"], "end");
         assert_eq!(code(&socket.call("work/quick", json!({})).await), 200);
     })
     .await;

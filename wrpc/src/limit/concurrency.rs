@@ -23,7 +23,7 @@ pub(super) enum Patience<'a> {
 impl Policy {
     /// At most `limit` calls from one address open at once: what `concurrency_limit(..)` declares.
     ///
-    /// A call is open from its access check until its handler and hooks have ended, and a subscription, an upload or a
+    /// A call is open from its access check until its handler has ended, and a subscription, an upload or a
     /// download until it is over. Behind a `RateLimitLayer`, a request is open until its response's body ends. A limit
     /// that reads arguments or counts everyone together begins once the arguments are validated. Further calls get a
     /// 429 whose reason is `concurrency_limited`.

@@ -1,9 +1,12 @@
 //! How many of one member's handlers run at once on this node: `queue(..)` for procedures, and `max_open` for
 //! subscriptions. Also gives back the leases of a call's concurrency limits.
 
-use std::{pin::pin, sync::Arc, time::Duration};
+use std::{mem, pin::pin, sync::Arc, time::Duration};
 
-use futures_util::future::{join_all, poll_immediate};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, join_all, poll_immediate},
+};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::{Output, Pipeline};
@@ -102,13 +105,13 @@ impl Concurrency {
 }
 
 impl Pipeline<'_> {
-    /// Passes the call's leases on to its download. Without one they are given back before the answer is sent, so
-    /// that the caller's next call finds them free on any node.
-    pub(super) async fn release_leases(&self, outcome: &mut Result<Output>) {
-        let leases = self.ledger.take_leases();
-        match outcome.as_mut().ok().and_then(Output::download_mut) {
-            Some(download) => download.hold(leases),
-            None => drop(join_all(leases.into_iter().map(Lease::release)).await),
+    /// Gives the call's leases back, or passes them on to its download. The answer waits for the future, so that the
+    /// caller's next call finds them free on any node.
+    pub(super) fn release_leases(&self, outcome: &mut Result<Output>) -> BoxFuture<'static, ()> {
+        let mut leases = self.ledger.take_leases();
+        if let Some(download) = outcome.as_mut().ok().and_then(Output::download_mut) {
+            download.hold(mem::take(&mut leases));
         }
+        join_all(leases.into_iter().map(Lease::release)).map(drop).boxed()
     }
 }

@@ -86,11 +86,12 @@ impl<'a> Pipeline<'a> {
                 Poll::Pending => Box::pin(self.supervise(steps)).await,
             }
         };
+        let released = self.member.plan.has_leases().then(|| self.release_leases(&mut outcome));
         if let Some(last_hooks) = self.finish(outcome.as_ref().err()) {
             last_hooks.await;
         }
-        if self.member.plan.has_leases() {
-            Box::pin(self.release_leases(&mut outcome)).await;
+        if let Some(released) = released {
+            released.await;
         }
         outcome
     }
