@@ -59,6 +59,8 @@ mod call;
 pub mod client;
 pub mod cluster;
 mod connection;
+#[cfg(feature = "http")]
+mod console;
 pub mod descriptor;
 mod event_log;
 pub mod limit;

@@ -20,7 +20,7 @@ use super::{
     recent::Limited,
     stores::Health,
 };
-use crate::util::task::Task;
+use crate::util::Task;
 
 const TABLE: &str = "nodes";
 
@@ -130,7 +130,8 @@ impl LimiterCore {
     }
 
     fn take_counts(&self, is_on: bool) -> BTreeMap<String, Counts> {
-        let counts = self.registry.all().into_iter().map(|it| (it.buckets.name.to_string(), it.buckets.tally.take(is_on)));
+        let counts =
+            self.registry.all().into_iter().map(|it| (it.buckets.name.to_string(), it.buckets.tally.take(is_on)));
         counts.filter(|(_, counts)| *counts != [0; 3]).collect()
     }
 }

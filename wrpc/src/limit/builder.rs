@@ -4,6 +4,8 @@ use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use super::{
     Decision, Headers, Leases, Limiter, Override, Policy,
+    activity::Activity,
+    changes::{Changes, Replica},
     counters::Store,
     keys::AddressRules,
     limiter::{Callbacks, LimiterCore, missing_name},
@@ -41,6 +43,7 @@ pub struct LimiterBuilder {
     policies: Vec<Policy>,
     overrides: BTreeMap<String, Override>,
     recent_refusals: usize,
+    has_console: bool,
 }
 
 impl Default for LimiterBuilder {
@@ -55,6 +58,7 @@ impl Default for LimiterBuilder {
             policies: Vec::new(),
             overrides: BTreeMap::new(),
             recent_refusals: 256,
+            has_console: false,
         }
     }
 }
@@ -140,6 +144,10 @@ impl LimiterBuilder {
         BuildError::check(mistakes).map(|()| limiter)
     }
 
+    pub(crate) fn with_console(self) -> Self {
+        Self { has_console: true, ..self }
+    }
+
     pub(super) fn into_core(self, clock: &Clock, mistakes: &mut Vec<String>) -> Arc<LimiterCore> {
         let stores = self.stores.unwrap_or_default();
         let registry = Registry::new(self.overrides, stores.clone());
@@ -148,8 +156,11 @@ impl LimiterBuilder {
             mistakes.extend(name.and_then(|name| registry.register(policy, name, "`LimiterBuilder::policy`")).err());
         }
         let clock = self.clock.unwrap_or_else(|| clock.clone());
-        Arc::new(LimiterCore {
-            shared_leases: stores.shared.clone().map(|store| Leases::shared(store, clock.clone())),
+        let core = Arc::new_cyclic(|core| LimiterCore {
+            replica: Replica::new(core.clone(), &stores),
+            changes: Changes::new(),
+            activity: Activity::default(),
+            shared_leases: stores.shared.clone().map(|store| Leases::shared(store as Arc<dyn Store>, clock.clone())),
             held: Held::default(),
             clock,
             stores,
@@ -159,7 +170,12 @@ impl LimiterBuilder {
             registry,
             recent: RecentRefusals::new(self.recent_refusals),
             lookups: Lookups::default(),
-        })
+        });
+        if self.has_console && core.records().is_err() {
+            mistakes.push("the console needs `Store::records`, which the limit store does not have".to_owned());
+        }
+        core.follow_changes();
+        core
     }
 }
 

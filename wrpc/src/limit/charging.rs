@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::{
     ArgValues, Charge, Decision, Ledger, Outcome, Plan, Receipt, Rule, Stage, Throttle, Verdict64, Verdicts64,
+    changes::Standing,
     concurrency::Patience,
     headers,
     keys::{KeyInputs, Resolved},
@@ -15,12 +16,14 @@ use super::{
     plan::{Check, StagePlan},
     stores::is_refused,
 };
-use crate::{Context, Eager, Result, call::Disposition};
+use crate::{Context, Eager, Error, Result, call::Disposition};
 
 /// Counts undecided charges. Its window is how long those of a node that has died are taken for undecided.
 const UNDECIDED: Rule = Rule::new(1 << 30, Duration::from_secs(60));
 /// The wait that a refusal reports while charges that may be refunded fill the limit.
 const UNDECIDED_WAIT: Duration = Duration::from_secs(1);
+/// How long a message waits before it asks whether its ban has been lifted.
+const BAN_RECHECK: Duration = Duration::from_secs(1);
 
 /// The charging of one stage for one call.
 #[derive(Clone, Copy)]
@@ -56,14 +59,17 @@ impl<'a> StageCharge<'a> {
     #[inline]
     pub(super) fn run(self) -> Eager<'a, Result<()>> {
         match &*self.plan.checks {
-            _ if self.plan.is_dynamic => Eager::later(self.resolve_and_charge()),
+            _ if self.plan.is_dynamic || self.core.replica.is_loading() => Eager::later(self.resolve_and_charge()),
             [check] if check.undecided.is_none() && (check.limit.is_local || !self.core.stores.is_shared()) => {
                 Eager::now(self.charge_one(check))
             }
             checks => {
                 let mut batch = Batch::default();
-                let add =
-                    |(index, check)| self.charge_for(check, &Resolved::default()).map(|it| batch.add(index, check, it));
+                let add = |(index, check)| {
+                    let charge = self.charge_for(check, &Resolved::default())?;
+                    charge.into_iter().for_each(|charge| batch.add(index, check, charge));
+                    Ok(())
+                };
                 match checks.iter().enumerate().try_for_each(add) {
                     Ok(()) => self.charge_batch(batch),
                     Err(error) => Eager::now(Err(error)),
@@ -75,7 +81,7 @@ impl<'a> StageCharge<'a> {
     /// The usual case, a single limit in memory, needs no lists.
     #[inline]
     fn charge_one(self, check: &Check) -> Result<()> {
-        let charge = self.charge_for(check, &Resolved::default())?;
+        let Some(charge) = self.charge_for(check, &Resolved::default())? else { return Ok(()) };
         let verdict = self.core.stores.node.charge_now(&charge, &self.core.clock);
         if verdict.is_allowed() {
             self.admit(0, charge, verdict, None);
@@ -85,6 +91,7 @@ impl<'a> StageCharge<'a> {
     }
 
     async fn resolve_and_charge(self) -> Result<()> {
+        self.core.changes_loaded().await;
         if !self.plan.leases.is_empty() && !self.plan.is_of_consumer {
             Box::pin(self.lease(Patience::OfPolicy)).await?;
         }
@@ -96,7 +103,7 @@ impl<'a> StageCharge<'a> {
             if resolved.exempt {
                 continue;
             }
-            let mut charge = self.charge_for(check, &resolved)?;
+            let Some(mut charge) = self.charge_for(check, &resolved)? else { continue };
             if check.may_forgive() && !self.deserves_strike(check, &charge).await? {
                 charge.rule = charge.rule.forgiving();
             }
@@ -209,12 +216,30 @@ impl<'a> StageCharge<'a> {
         }
     }
 
+    /// The check's charge, unless the caller has been exempted at run time. It fails for a caller who has been banned.
     #[inline]
-    pub(super) fn charge_for(self, check: &Check, resolved: &Resolved) -> Result<Charge> {
+    pub(super) fn charge_for(self, check: &Check, resolved: &Resolved) -> Result<Option<Charge>> {
         let (policy, inputs) = (&check.limit.policy, KeyInputs::of(self.cx, self.args));
         let charge =
             inputs.charge(policy, resolved, &check.space, &check.limit.buckets.exact_keys, &self.core.addresses);
-        charge.or_else(|error| policy.free_charge_if_shadow(error, &check.space))
+        let mut charge = match charge {
+            Ok(charge) => charge,
+            Err(error) => return policy.free_charge_if_shadow(error, &check.space).map(Some),
+        };
+        match self.core.adjust(&check.limit, resolved.quota.as_ref(), &mut charge) {
+            Standing::Counted => Ok(Some(charge)),
+            Standing::Exempt => Ok(None),
+            Standing::Banned(wait) => Err(self.refuse_banned(check, charge, wait)),
+        }
+    }
+
+    #[cold]
+    fn refuse_banned(self, check: &Check, charge: Charge, wait: Duration) -> Error {
+        if self.stage == Stage::Args {
+            let is_keyed = check.limit.policy.varies_by_message();
+            self.ledger.set_throttle(Throttle { bucket: charge.key, wait: wait.min(BAN_RECHECK), is_keyed });
+        }
+        self.core.refusal(Some(self.cx), &self.report_refusal(check, charge, Outcome::Banned, wait))
     }
 
     /// A call whose limits cannot be checked is shed.

@@ -79,6 +79,7 @@ impl LimiterCore {
 impl StageCharge<'_> {
     /// Takes the stage's leases in turn, and puts them in the ledger.
     pub(super) async fn lease(self, patience: Patience<'_>) -> Result<()> {
+        self.core.changes_loaded().await;
         let arrived = self.core.clock.now();
         for check in &self.plan.leases {
             let policy = &check.limit.policy;
@@ -87,7 +88,7 @@ impl StageCharge<'_> {
             if resolved.exempt {
                 continue;
             }
-            let charge = self.charge_for(check, &resolved)?;
+            let Some(charge) = self.charge_for(check, &resolved)? else { continue };
             if charge.cost_u64() == 0 {
                 continue;
             }
@@ -97,7 +98,7 @@ impl StageCharge<'_> {
                     self.report_lease(check, charge, remaining);
                     self.ledger.keep_lease(lease);
                 }
-                Ok(None) if charge.shadow => drop(self.report_refusal(check, charge, RETRY_AFTER)),
+                Ok(None) if charge.shadow => drop(self.report_refusal(check, charge, Outcome::Refused, RETRY_AFTER)),
                 Ok(None) => return Err(self.refuse(check, charge, RETRY_AFTER)),
                 Err(_) if charge.shadow => {}
                 Err(error) => return Err(error),
@@ -141,7 +142,7 @@ impl StageCharge<'_> {
     /// Tells metrics and callbacks. Headers leave it out, where a client would take it for its rate.
     fn report_lease(self, check: &Check, charge: Charge, remaining: u64) {
         let buckets = Arc::clone(&check.limit.buckets);
-        buckets.count(Outcome::Allowed);
+        buckets.count(Outcome::Allowed, charge.shadow);
         let verdict = verdict(&charge, Outcome::Allowed, remaining, Duration::ZERO);
         self.core.callbacks.run(self.cx, &Decision { buckets, charge, verdict });
     }

@@ -6,8 +6,11 @@ use serde::Serialize;
 
 use super::{
     ArgValues, Decision, KeyValue, Limiter, Policy, Quota,
+    changes::Standing,
+    concurrency::verdict,
     counters::{Charge, Outcome, Verdict64},
     headers,
+    identity::{CallerId, Counted},
     keys::{KeyInputs, Resolved},
     limiter::missing_name,
     registry::Registered,
@@ -44,8 +47,8 @@ use crate::{BuildError, Caller, Context, Error, Result};
 /// ```
 #[derive(Clone)]
 pub struct Limit {
-    limiter: Limiter,
-    registered: Registered,
+    pub(super) limiter: Limiter,
+    pub(super) registered: Registered,
 }
 
 /// Whom a [`Limit`] is asked about: a call's `&Context`, an `IpAddr`, a [`Caller`], or values given one by one.
@@ -154,7 +157,7 @@ impl From<BuildError> for Error {
 }
 
 impl Limit {
-    /// The policy, with any override applied.
+    /// The policy, with the override from [configuration](super::LimiterBuilder::overrides) if there is one.
     pub fn policy(&self) -> &Policy {
         &self.registered.policy
     }
@@ -182,16 +185,21 @@ impl Limit {
         // That the one who asks is exempt says nothing of the user who is asked about.
         policy.exempt = policy.exempt.filter(|_| subject.has_own_context());
         let resolved = self.resolve_functions(&subject, policy).await?;
-        let (charge, counted) = self.prepare(&subject, resolved)?;
-        if !counted {
-            return Ok(self.uncounted(charge));
-        }
-        let core = &self.limiter.0;
-        let verdict = match policy.is_concurrency {
-            true => core.peek_leases(&charge, self.registered.is_local).await?,
-            false => core.stores.peek(&charge, self.registered.is_local, core.clock.now()).await?,
+        let (charge, standing) = self.prepare(&subject, resolved)?;
+        let verdict = match standing {
+            Standing::Counted => self.peek_charge(&charge).await?,
+            Standing::Exempt => return Ok(self.uncounted(charge)),
+            Standing::Banned(wait) => verdict(&charge, Outcome::Banned, 0, wait),
         };
         Ok(self.decision(charge, verdict))
+    }
+
+    pub(super) async fn peek_charge(&self, charge: &Charge) -> Result<Verdict64> {
+        let (core, is_local) = (&self.limiter.0, self.registered.is_local);
+        match self.policy().is_concurrency {
+            true => core.peek_leases(charge, is_local).await,
+            false => core.stores.peek(charge, is_local, core.clock.now()).await,
+        }
     }
 
     /// Gives back what `decision` took, as far as it still counts. A refusal or a peek took nothing.
@@ -206,12 +214,20 @@ impl Limit {
         if decision.charge.shadow { Ok(()) } else { refunded.map_err(unavailable) }
     }
 
-    /// Empties the subject's bucket, and lifts its penalty and ban.
+    /// Empties the subject's bucket, and lifts the penalty or ban that its refusals have earned.
     pub async fn reset<'a>(&self, subject: impl Into<Subject<'a>>) -> Result<()> {
         let (subject, mut policy) = (subject.into(), *self.policy());
         (policy.exempt, policy.limit_with) = (None, None);
         let (charge, _) = self.prepare(&subject, self.resolve_functions(&subject, policy).await?)?;
-        self.limiter.reset(&charge, self.registered.is_local).await
+        self.limiter.0.reset(&self.registered.buckets.name, &[(charge, self.registered.is_local)], false).await
+    }
+
+    /// Whom the policy takes the subject for.
+    pub(super) async fn identify(&self, subject: &Subject<'_>) -> Result<Counted> {
+        let mut policy = *self.policy();
+        (policy.exempt, policy.limit_with) = (None, None);
+        let (charge, _) = self.prepare(subject, self.resolve_functions(subject, policy).await?)?;
+        Ok(subject.inputs().identify(policy.keys(), CallerId::of(&charge.key), &self.limiter.0.addresses))
     }
 
     /// The decision, and whether the subject is counted at all.
@@ -223,18 +239,20 @@ impl Limit {
             .resolve_functions(subject, *self.policy())
             .await
             .or_else(|error| self.policy().skip_if_shadow(error))?;
-        let uncounted =
-            |error| self.policy().free_charge_if_shadow(error, &self.registered.buckets.space).map(|it| (it, false));
-        let (charge, counted) = self.prepare(subject, resolved).or_else(uncounted)?;
-        if !counted {
-            return Ok((self.uncounted(charge), false));
-        }
+        let uncounted = |error| {
+            self.policy().free_charge_if_shadow(error, &self.registered.buckets.space).map(|it| (it, Standing::Exempt))
+        };
+        let (charge, standing) = self.prepare(subject, resolved).or_else(uncounted)?;
         let (core, is_local) = (&self.limiter.0, self.registered.is_local);
         let now = core.clock.now();
-        let verdict = core.stores.charge(&[charge], is_local.into(), now).await?.pop();
+        let verdict = match standing {
+            Standing::Counted => core.stores.charge(&[charge], is_local.into(), now).await?.pop(),
+            Standing::Exempt => return Ok((self.uncounted(charge), false)),
+            Standing::Banned(wait) => Some(verdict(&charge, Outcome::Banned, 0, wait)),
+        };
         let decision = self.decision(charge, verdict.expect("a guarded store gives a verdict for each charge"));
         if decision.outcome() == Outcome::Allowed {
-            decision.buckets.count(Outcome::Allowed);
+            decision.buckets.count(Outcome::Allowed, charge.shadow);
             subject.cx.inspect(|cx| core.callbacks.run(cx, &decision));
         } else {
             core.report_refused(&decision, is_local, &subject.inputs(), now);
@@ -244,6 +262,7 @@ impl Limit {
 
     /// Asks the functions of `policy` for what the subject does not give itself.
     async fn resolve_functions(&self, subject: &Subject<'_>, mut policy: Policy) -> Result<Resolved> {
+        self.limiter.0.changes_loaded().await;
         policy.limit_with = policy.limit_with.filter(|_| subject.quota.is_none());
         policy.exempt = policy.exempt.filter(|exempt| exempt.label().is_none());
         if !subject.values.is_empty() {
@@ -261,16 +280,18 @@ impl Limit {
         Ok(Resolved { quota: subject.quota.or(resolved.quota), ..resolved })
     }
 
-    /// The subject's charge, and whether it is counted: neither exempt nor on the allow list.
-    fn prepare(&self, subject: &Subject<'_>, mut resolved: Resolved) -> Result<(Charge, bool)> {
+    /// The subject's charge, and whether it is counted.
+    fn prepare(&self, subject: &Subject<'_>, mut resolved: Resolved) -> Result<(Charge, Standing)> {
         if !subject.values.is_empty() {
             resolved.keys = subject.values.iter().map(|value| value.clone().map(Some)).collect::<Result<_>>()?;
         }
         let (inputs, addresses) = (subject.inputs(), &self.limiter.0.addresses);
         let buckets = &self.registered.buckets;
-        let charge = inputs.charge(self.policy(), &resolved, &buckets.space, &buckets.exact_keys, addresses)?;
+        let mut charge = inputs.charge(self.policy(), &resolved, &buckets.space, &buckets.exact_keys, addresses)?;
+        let standing = self.limiter.0.adjust(&self.registered, resolved.quota.as_ref(), &mut charge);
         let is_allowed = inputs.caller.is_some_and(|caller| addresses.allows(caller));
-        Ok((charge.with_cost_u64(subject.cost.unwrap_or(charge.cost_u64())), !resolved.exempt && !is_allowed))
+        let standing = if resolved.exempt || is_allowed { Standing::Exempt } else { standing };
+        Ok((charge.with_cost_u64(subject.cost.unwrap_or(charge.cost_u64())), standing))
     }
 
     fn uncounted(&self, charge: Charge) -> Decision {

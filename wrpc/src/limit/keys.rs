@@ -210,6 +210,14 @@ impl AddressRules {
             })
     }
 
+    /// The address or network that `address` is counted as.
+    pub(super) fn show(&self, address: IpAddr) -> String {
+        match self.group(address) {
+            IpAddr::V6(network) if self.ipv6_mask != u128::MAX => format!("{network}/{}", self.ipv6_mask.count_ones()),
+            address => address.to_string(),
+        }
+    }
+
     /// One subscriber holds a whole IPv6 prefix, so the prefix is what counts.
     #[inline]
     fn group(&self, address: IpAddr) -> IpAddr {

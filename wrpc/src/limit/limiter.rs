@@ -6,6 +6,8 @@ use http::HeaderMap;
 
 use super::{
     AfterLimits, Decision, Headers, Leases, LimiterBuilder, Plan, Policy,
+    activity::Activity,
+    changes::{Changes, Replica},
     counters::{Charge, Keyspace, Outcome, Verdict64},
     headers,
     keys::{AddressRules, KeyInputs, Resolved},
@@ -57,6 +59,9 @@ pub(super) struct LimiterCore {
     pub(super) headers: Headers,
     pub(super) callbacks: Callbacks,
     pub(super) registry: Registry,
+    pub(super) changes: Changes,
+    pub(super) replica: Replica,
+    pub(super) activity: Activity,
     pub(super) recent: RecentRefusals,
     pub(super) lookups: Lookups,
     pub(super) held: Held,
@@ -186,7 +191,7 @@ impl LimiterCore {
     /// Tells metrics, headers and callbacks of a charge that was taken.
     #[inline]
     pub(super) fn report_allowed(&self, buckets: &Arc<Buckets>, charge: &Charge, verdict: &Verdict64, cx: &Context) {
-        buckets.count(Outcome::Allowed);
+        buckets.count(Outcome::Allowed, charge.shadow);
         headers::record(cx, buckets, charge, verdict);
         if !self.callbacks.allowed.is_empty() {
             let verdict = Verdict64 { receipt: None, ..*verdict };
@@ -196,8 +201,8 @@ impl LimiterCore {
 
     /// Tells metrics, the log, the list of refusals and callbacks of a charge that did not fit.
     pub(super) fn report_refused(&self, decision: &Decision, is_local: bool, inputs: &KeyInputs<'_>, now: Duration) {
-        decision.buckets.count(decision.outcome());
-        self.recent.record(decision, is_local, inputs, now);
+        decision.buckets.count(decision.outcome(), decision.is_shadow());
+        self.recent.record(decision, is_local, inputs, &self.addresses, now);
         if let Some(cx) = inputs.cx {
             self.callbacks.run(cx, decision);
         }

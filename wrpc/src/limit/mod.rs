@@ -36,30 +36,36 @@
 //! | limit a whole router | [`RouterBuilder::default_limit`](crate::RouterBuilder::default_limit) and the methods beside it |
 //! | set an allow list, headers, callbacks or numbers from configuration | [`LimiterBuilder`], [`Headers`], [`Override`] |
 //! | check, refund or reset from code | [`Limiter`], [`Limit`], [`Subject`], [`Refusal`] |
+//! | override, ban or exempt at run time | [`Limit::ban`] and the methods beside it, or `RouterBuilder::console` |
 //! | limit an axum application's own routes | `RateLimitLayer`, with the feature `http` |
 //! | choose where counters are kept | [`MemoryStore`], or `RedisStore` with the feature `redis` |
-//! | write a store | [`Store`], [`conformance`] |
+//! | write a store | [`Store`], [`Records`], [`conformance`] |
 
+mod activity;
 mod args;
 mod builder;
+mod changes;
 mod charging;
 mod concurrency;
 pub(crate) mod counters;
 mod decision;
 mod handle;
 mod headers;
+mod identity;
 mod keys;
 mod ledger;
 mod limiter;
 mod line;
 mod lookups;
 mod mistakes;
+mod operator;
 mod plan;
 mod policy;
 mod recent;
 mod registry;
 mod resolve;
 mod router_limits;
+mod search;
 mod stores;
 mod waiting;
 
@@ -68,8 +74,8 @@ pub use args::ArgValues;
 pub use args::KeyValue;
 pub use builder::LimiterBuilder;
 pub use counters::{
-    Algorithm, Charge, Claim, Feature, Key, Keyspace, MemoryStore, OnStoreError, Outcome, Part, Penalty, Receipt, Rule,
-    Store, StoreError, Verdict, Verdict64, Verdicts, Verdicts64, conformance,
+    Algorithm, Charge, Claim, Feature, Key, Keyspace, MemoryStore, OnStoreError, Outcome, Part, Penalty, Receipt,
+    Records, Rule, Store, StoreError, Verdict, Verdict64, Verdicts, Verdicts64, conformance,
 };
 pub(crate) use counters::{Lease, Leases};
 #[cfg(feature = "redis")]
@@ -77,9 +83,11 @@ pub use counters::{RedisStore, RedisStoreBuilder};
 pub use decision::Decision;
 pub use handle::{Limit, Subject};
 pub use headers::{Header, HeaderStyle, Headers};
+pub(crate) use identity::Counted;
 pub(crate) use ledger::{Ledger, Throttle};
 pub use limiter::Limiter;
 pub(crate) use line::{Lines, Place};
+pub(crate) use operator::{Action, CONSOLE_POLICY};
 pub(crate) use plan::{AfterLimits, Plan, Stage};
 pub use policy::{Count, KeyBy, Policy, Quota};
 pub use recent::Refusal;

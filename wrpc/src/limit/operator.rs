@@ -99,7 +99,7 @@ impl Limiter {
             Verb::Reset => {
                 let both = policy.zip(caller);
                 let (policy, caller) = both.ok_or_else(|| invalid("a reset needs a policy and a caller".into()))?;
-                self.operated(&policy)?.reset_all(caller.id).await?;
+                self.operated(&policy)?.reset_whole(caller.id).await?;
                 tracing::info!(policy, caller = caller.label, by, note, "a rate limit was reset");
                 return self.log(by, action).await;
             }
@@ -147,7 +147,7 @@ fn describe(limit: &Registered, overrides: &[Change]) -> Value {
     let rule = declared.rule;
     let numbers = Override {
         limit: Some(rule.limit_u64()),
-        window: Some(rule.window()),
+        window: (!declared.is_concurrency).then(|| rule.window()),
         burst: (rule.algorithm() == Algorithm::TokenBucket).then(|| rule.capacity_u64()),
         ban: rule.ban(),
         ban_for: rule.ban_for(),

@@ -9,15 +9,17 @@ use std::{
 
 use foldhash::HashMap;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::{
-    Decision, Limiter,
+    Decision, KeyBy, Limiter,
+    changes::unix_millis,
     counters::{Charge, Key, Outcome},
-    keys::KeyInputs,
-    stores::unavailable,
+    identity::{CallerId, Counted, MAX_TEXT, shorten},
+    keys::{AddressRules, KeyInputs},
 };
 use crate::{
-    Caller, Result,
+    Caller, Clock, Result,
     util::log_throttle::{LogBudget, WINDOW},
 };
 
@@ -34,6 +36,7 @@ struct Record {
     policy: Box<str>,
     charge: Charge,
     is_local: bool,
+    caller: Counted,
     address: Option<IpAddr>,
     name: Option<Box<str>>,
     user: Option<String>,
@@ -42,6 +45,28 @@ struct Record {
     /// The time of the latest refusal by [`Clock::now`](crate::Clock::now), and its place among all refusals.
     latest: (Duration, u64),
     wait: Duration,
+}
+
+/// A record as the console shows it. Times are in milliseconds since 1970.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Limited {
+    policy: Box<str>,
+    caller: Counted,
+    address: Option<IpAddr>,
+    user: Option<String>,
+    is_banned: bool,
+    is_shadow: bool,
+    count: u64,
+    at: u64,
+    until: u64,
+}
+
+impl Record {
+    fn at(&self, clock: &Clock) -> SystemTime {
+        let wall = clock.wall();
+        wall.checked_sub(clock.now().saturating_sub(self.latest.0)).unwrap_or(wall)
+    }
 }
 
 impl Refusal {
@@ -92,7 +117,7 @@ impl Refusal {
 
     /// Empties the bucket, lifts its penalty and ban, and takes it off the list.
     pub async fn reset(&self) -> Result<()> {
-        self.limiter.reset(&self.record.charge, self.record.is_local).await
+        self.limiter.0.reset(&self.record.policy, &[(self.record.charge, self.record.is_local)], false).await
     }
 }
 
@@ -114,23 +139,8 @@ impl Limiter {
     /// A bucket is listed once however often it refuses. When the list is
     /// [full](super::LimiterBuilder::recent_refusals), the one that came on it first makes room.
     pub fn recent_refusals(&self) -> Vec<Refusal> {
-        let mut records: Vec<Record> = self.0.recent.state.lock().records.values().cloned().collect();
-        records.sort_unstable_by_key(|record| std::cmp::Reverse(record.latest));
-        let (now, wall) = (self.0.clock.now(), self.0.clock.wall());
-        let refusal = |record: Record| {
-            let at = wall.checked_sub(now.saturating_sub(record.latest.0)).unwrap_or(wall);
-            Refusal { limiter: self.clone(), record, at }
-        };
-        records.into_iter().map(refusal).collect()
-    }
-
-    pub(super) async fn reset(&self, charge: &Charge, is_local: bool) -> Result<()> {
-        self.0.stores.pick(is_local).reset(charge, self.0.clock.now()).await.map_err(unavailable)?;
-        let mut state = self.0.recent.state.lock();
-        if state.records.remove(&charge.key).is_some() {
-            state.arrivals.retain(|key| *key != charge.key);
-        }
-        Ok(())
+        let refusal = |record: Record| Refusal { limiter: self.clone(), at: record.at(&self.0.clock), record };
+        self.0.recent.sorted().into_iter().map(refusal).collect()
     }
 }
 
@@ -152,14 +162,60 @@ impl RecentRefusals {
         Self { capacity, state: Mutex::new(state) }
     }
 
-    pub(super) fn record(&self, decision: &Decision, is_local: bool, inputs: &KeyInputs<'_>, now: Duration) {
+    fn sorted(&self) -> Vec<Record> {
+        let mut records: Vec<Record> = self.state.lock().records.values().cloned().collect();
+        records.sort_unstable_by_key(|record| std::cmp::Reverse(record.latest));
+        records
+    }
+
+    pub(super) fn latest(&self, max: usize, clock: &Clock) -> Vec<Limited> {
+        let limited = |record: Record| {
+            let at = unix_millis(record.at(clock));
+            Limited {
+                policy: record.policy,
+                caller: record.caller,
+                address: record.address,
+                user: record.user.map(|user| shorten(&user, MAX_TEXT)),
+                is_banned: record.outcome == Outcome::Banned,
+                is_shadow: record.charge.shadow,
+                count: record.count,
+                at,
+                until: at.saturating_add(record.wait.as_millis() as u64),
+            }
+        };
+        let is_shown = |record: &Record| &*record.policy != super::CONSOLE_POLICY;
+        self.sorted().into_iter().filter(is_shown).take(max).map(limited).collect()
+    }
+
+    /// The buckets of `policy` that have refused `caller`, and whether each is counted in this node's memory.
+    pub(super) fn buckets_of(&self, policy: &str, caller: CallerId) -> Vec<(Charge, bool)> {
+        let state = self.state.lock();
+        let records = state.records.values().filter(|record| record.caller.id == caller && &*record.policy == policy);
+        records.map(|record| (record.charge, record.is_local)).collect()
+    }
+
+    pub(super) fn remove(&self, key: &Key) {
+        let mut state = self.state.lock();
+        if state.records.remove(key).is_some() {
+            state.arrivals.retain(|other| other != key);
+        }
+    }
+
+    pub(super) fn record(
+        &self,
+        decision: &Decision,
+        is_local: bool,
+        inputs: &KeyInputs<'_>,
+        addresses: &AddressRules,
+        now: Duration,
+    ) {
         let (charge, outcome, wait) = (decision.charge, decision.outcome(), decision.wait());
         let address = inputs.caller.and_then(Caller::address);
         let mut state = self.state.lock();
         state.total += 1;
         let latest = (now, state.total);
         if let Some(record) = state.records.get_mut(&charge.key) {
-            (record.outcome, record.wait, record.latest) = (outcome, wait, latest);
+            (record.charge, record.outcome, record.wait, record.latest) = (charge, outcome, wait, latest);
             record.count += 1;
         } else if self.capacity > 0 {
             if state.records.len() == self.capacity
@@ -167,9 +223,14 @@ impl RecentRefusals {
             {
                 state.records.remove(&first);
             }
-            let (policy, user) = (decision.policy().into(), inputs.user());
-            let name = inputs.caller.and_then(Caller::name).map(Box::from);
-            let record = Record { policy, charge, is_local, address, name, user, outcome, count: 1, latest, wait };
+            let (policy, user) = (decision.policy().into(), inputs.shown_user());
+            let name = inputs.shown_name().map(Box::from);
+            // The further buckets of a name count by user or else by address, whatever its keys.
+            let is_own = decision.buckets.space.key_like(charge.key) == charge.key;
+            let keys = if is_own { &*decision.buckets.keys } else { &[KeyBy::User] };
+            let caller = inputs.identify(keys, CallerId::of(&charge.key), addresses);
+            let record =
+                Record { policy, charge, is_local, caller, address, name, user, outcome, count: 1, latest, wait };
             state.records.insert(charge.key, record);
             state.arrivals.push_back(charge.key);
         }

@@ -8,17 +8,19 @@ use std::{
 
 use metrics::Counter;
 use parking_lot::RwLock;
-use serde::{Deserialize, Deserializer, de};
+use serde::{Deserialize, Serialize};
 
 use super::{
-    Policy,
-    counters::{Keyspace, Outcome},
+    KeyBy, Policy,
+    activity::Tally,
+    counters::{Keyspace, Outcome, Rule},
     keys::ExactKeys,
     policy::Cost,
     stores::Stores,
 };
 
-/// Numbers from configuration that replace those of a declared policy. What is left out stays as declared.
+/// Numbers that replace those of a declared policy, from configuration or [at run time](super::Limit::set_override).
+/// What is left out stays as declared.
 ///
 /// ```
 /// use std::collections::HashMap;
@@ -32,47 +34,77 @@ use super::{
 /// assert_eq!(limiter.limit(export)?.policy().to_string(), "20 per 1h by ip");
 /// # Ok::<_, Box<dyn std::error::Error>>(())
 /// ```
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Override {
     /// How much passes in one window.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub limit: Option<u64>,
     /// The window, written as in `"90s"` or `"1 hour"`.
-    #[serde(deserialize_with = "duration")]
+    #[serde(with = "duration", skip_serializing_if = "Option::is_none")]
     pub window: Option<Duration>,
     /// How much a token bucket holds.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub burst: Option<u64>,
     /// How many refusals lead to a ban.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub ban: Option<u32>,
     /// How long a ban lasts, written like the window.
-    #[serde(deserialize_with = "duration")]
+    #[serde(with = "duration", skip_serializing_if = "Option::is_none")]
     pub ban_for: Option<Duration>,
     /// Whether the policy only counts and reports.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub shadow: Option<bool>,
 }
 
-fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
-    let parse = |text: String| {
-        let mistake = match humantime::parse_duration(&text) {
-            Ok(_) if text.contains('M') => "`M` could be minutes or months; write `m` or `months`".to_owned(),
-            Ok(duration) => return Ok(duration),
-            Err(cause) => cause.to_string(),
+/// An optional duration as text.
+pub(super) mod duration {
+    use std::time::Duration;
+
+    use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+    pub(in crate::limit) fn serialize<S: Serializer>(
+        value: &Option<Duration>,
+        serializer: S,
+    ) -> Result<S::Ok, S::Error> {
+        value.map(|duration| humantime::format_duration(duration).to_string()).serialize(serializer)
+    }
+
+    pub(in crate::limit) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+        let parse = |text: String| {
+            let mistake = match humantime::parse_duration(&text) {
+                Ok(_) if text.contains('M') => "`M` could be minutes or months; write `m` or `months`".to_owned(),
+                Ok(duration) => return Ok(duration),
+                Err(cause) => cause.to_string(),
+            };
+            Err(de::Error::custom(format!("{text:?} is no duration: {mistake}")))
         };
-        Err(de::Error::custom(format!("{text:?} is no duration: {mistake}")))
-    };
-    Option::deserialize(deserializer)?.map(parse).transpose()
+        Option::deserialize(deserializer)?.map(parse).transpose()
+    }
 }
 
 impl Override {
-    fn apply(&self, mut policy: Policy) -> Policy {
-        let rule = &mut policy.rule;
-        *rule = self.limit.map_or(*rule, |limit| rule.with_limit_u64(limit));
-        *rule = self.window.map_or(*rule, |window| rule.with_window(window));
-        *rule = self.burst.map_or(*rule, |burst| rule.with_burst_u64(burst));
-        *rule = self.ban.map_or(*rule, |ban| rule.with_ban(ban));
-        *rule = self.ban_for.map_or(*rule, |duration| rule.with_ban_for(duration));
+    pub(super) fn apply(&self, mut policy: Policy) -> Policy {
+        policy.rule = self.apply_to_rule(policy.rule);
         policy.shadow = self.shadow.unwrap_or(policy.shadow);
         policy
+    }
+
+    pub(super) fn apply_to_rule(&self, mut rule: Rule) -> Rule {
+        rule = self.limit.map_or(rule, |limit| rule.with_limit_u64(limit));
+        rule = self.window.map_or(rule, |window| rule.with_window(window));
+        rule = self.burst.map_or(rule, |burst| rule.with_burst_u64(burst));
+        rule = self.ban.map_or(rule, |ban| rule.with_ban(ban));
+        self.ban_for.map_or(rule, |duration| rule.with_ban_for(duration))
+    }
+
+    /// What cannot change once the plans are made.
+    pub(super) fn mistake_at_run_time(&self, policy: &Policy) -> Option<&'static str> {
+        if policy.is_concurrency && self.window.is_some() {
+            return Some("a concurrency limit has no `window`");
+        }
+        (self.ban.is_some() && policy.rule.ban().is_none())
+            .then_some("`ban` can be changed at run time only for a policy that is declared with one")
     }
 }
 
@@ -83,9 +115,11 @@ pub(super) struct Buckets {
     pub(super) space: Keyspace,
     pub(super) exact_keys: ExactKeys,
     pub(super) is_concurrency: bool,
-    shadow: bool,
+    /// What the first policy of this name counts by.
+    pub(super) keys: Box<[KeyBy]>,
+    pub(super) tally: Tally,
     /// Registered at first use, so that a recorder may be installed after the router is built.
-    counters: [OnceLock<Counter>; 3],
+    counters: [[OnceLock<Counter>; 3]; 2],
 }
 
 impl Buckets {
@@ -95,17 +129,18 @@ impl Buckets {
     }
 
     #[inline]
-    pub(super) fn count(&self, outcome: Outcome) {
+    pub(super) fn count(&self, outcome: Outcome, is_shadow: bool) {
+        self.tally.count(outcome, is_shadow);
         let (index, outcome) = match outcome {
             Outcome::Allowed => (0, "allowed"),
             Outcome::Refused => (1, "refused"),
             Outcome::Banned => (2, "banned"),
         };
         let register = || {
-            let (policy, shadow) = (self.name.to_string(), self.shadow.to_string());
+            let (policy, shadow) = (self.name.to_string(), is_shadow.to_string());
             metrics::counter!("wrpc_limit_decisions_total", "policy" => policy, "outcome" => outcome, "shadow" => shadow)
         };
-        self.counters[index].get_or_init(register).increment(1);
+        self.counters[usize::from(is_shadow)][index].get_or_init(register).increment(1);
     }
 }
 
@@ -116,6 +151,8 @@ pub(super) struct Registered {
     pub(super) buckets: Arc<Buckets>,
     /// Whether it is counted in this node's memory, whatever the store.
     pub(super) is_local: bool,
+    /// Whether changes made at run time apply, as they do everywhere but in the console.
+    pub(super) takes_changes: bool,
 }
 
 /// Holds an entry for each name in the program, and so needs no other bound.
@@ -163,7 +200,7 @@ impl Registry {
             self.stores.fit(&policy).map_err(|mistake| format!("the limit {name:?} ({location}): {mistake}"))?;
         }
         let join = |(first, first_location): &FirstUse| match first.policy.agrees_with(&policy) {
-            true => Ok(Registered { policy, buckets: Arc::clone(&first.buckets), is_local }),
+            true => Ok(Registered { policy, buckets: Arc::clone(&first.buckets), is_local, takes_changes: true }),
             false => Err(format!(
                 "two different limits are named {name:?}: {} ({first_location}) and {policy} ({location}). To share a \
                  bucket they need the same numbers, options and keys; otherwise rename one",
@@ -174,7 +211,7 @@ impl Registry {
             return join(first);
         }
         join(self.names.write().entry(name.into()).or_insert_with(|| {
-            let (space, (exact_keys, counters)) = (Keyspace::new(name), Default::default());
+            let (space, (exact_keys, tally, counters)) = (Keyspace::new(name), Default::default());
             let buckets = Arc::new(Buckets {
                 name: name.into(),
                 space,
@@ -183,7 +220,7 @@ impl Registry {
                 shadow: policy.shadow,
                 counters,
             });
-            (Registered { policy, buckets, is_local }, location.into())
+            (Registered { policy, buckets, is_local, takes_changes: true }, location.into())
         }))
     }
 
@@ -195,6 +232,11 @@ impl Registry {
             found.policy.cost = Cost::Fixed(1);
         }
         Ok(found)
+    }
+
+    /// The first use of each name, in the order of the names.
+    pub(super) fn all(&self) -> Vec<Registered> {
+        self.names.read().values().map(|(first, _)| first.clone()).collect()
     }
 
     /// A misspelled name would leave the declared numbers in force without a word.

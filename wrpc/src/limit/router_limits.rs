@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    AfterLimits, Limiter, LimiterBuilder, Penalty, Plan, Policy, Stage,
+    AfterLimits, CONSOLE_POLICY, Limiter, LimiterBuilder, Penalty, Plan, Policy, Stage,
     limiter::{LimiterInner, evadable, without_arguments},
     plan::Check,
     registry::Registered,
@@ -74,14 +74,20 @@ impl RouterLimits {
             own.retain(|limit| !member.limits_off || limit.policy.is_concurrency);
             own.extend(core.registry.register_all(member.limits, member.method, member.location, mistakes));
             own.iter().for_each(|limit| limit.buckets.exact_keys.add(&limit.policy, member.guarded));
-            let ceiling = if member.is_consumer { &[] } else { &ceiling[..] };
+            let mut ceiling = if member.is_consumer { Vec::new() } else { ceiling.clone() };
+            // An operator must be able to undo a ban of their own address, or an override that refuses everybody.
+            if own.iter().any(|limit| &*limit.buckets.name == CONSOLE_POLICY) {
+                ceiling.iter_mut().chain(&mut own).for_each(|limit| limit.takes_changes = false);
+            }
             let found = member.mistake(&own).into_iter().chain(name_clash(ceiling.iter().chain(&own)));
             mistakes.extend(found.map(|mistake| format!("{} ({}): {mistake}", member.method, member.location)));
             let plan = match member.is_consumer {
                 true => Plan::new(&core, own.iter().map(Check::of_consumer), AfterLimits::Nothing),
-                false => {
-                    Plan::new(&core, stack(ceiling, if member.limits_off { &[] } else { &default }, &own), member.after)
-                }
+                false => Plan::new(
+                    &core,
+                    stack(&ceiling, if member.limits_off { &[] } else { &default }, &own),
+                    member.after,
+                ),
             };
             plan.for_member(member.is_event, member.is_consumer)
         };

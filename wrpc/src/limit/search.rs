@@ -55,7 +55,7 @@ impl Limit {
     /// What `caller` has left, and the changes that apply to it. A quota from `limit_with` is not known here.
     pub(crate) async fn inspect(&self, caller: &Counted) -> Result<Value> {
         let (core, name) = (&self.limiter.0, &*self.registered.buckets.name);
-        let (charge, standing) = self.charge_of(&self.registered.buckets.space, caller.id);
+        let (charge, standing) = core.charge_of(&self.registered, caller.id);
         let verdict = self.peek_charge(&charge).await?;
         let status = match (standing, verdict.outcome) {
             (Standing::Banned(_), _) | (Standing::Counted, Outcome::Banned) => "banned",
@@ -116,7 +116,9 @@ fn caller_at(text: &str) -> Result<Caller> {
     match address.parse::<IpAddr>() {
         Ok(address) => Ok(Caller::from_address(address)),
         // A mistyped address must not pass for a name, whose ban would do nothing.
-        Err(_) if text.contains(['.', ':']) && text.chars().all(|it| it.is_ascii_hexdigit() || ".:/[]".contains(it)) => {
+        Err(_)
+            if text.contains(['.', ':']) && text.chars().all(|it| it.is_ascii_hexdigit() || ".:/[]".contains(it)) =>
+        {
             Err(invalid("this is no single IP address".into()))
         }
         Err(_) => Ok(Caller::named(text)),

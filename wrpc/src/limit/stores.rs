@@ -3,11 +3,12 @@
 use std::{any::Any, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
+use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
 
 use super::{
     Policy,
-    counters::{Charge, Feature, MemoryStore, Receipt, Store, StoreError, Verdict64, Verdicts64, guarded},
+    counters::{Charge, Feature, Guarded, MemoryStore, Receipt, Store, StoreError, Verdict64, Verdicts64, guarded},
 };
 use crate::{Eager, Error, Result};
 
@@ -15,7 +16,17 @@ use crate::{Eager, Error, Result};
 #[derive(Clone, Default)]
 pub(super) struct Stores {
     pub(super) node: MemoryStore,
-    pub(super) shared: Option<Arc<dyn Store>>,
+    pub(super) shared: Option<Arc<dyn Guarded>>,
+}
+
+/// How one node fares with its stores.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Health {
+    is_available: bool,
+    failures: u64,
+    /// How many keys are counted in the node's memory, if that is its store.
+    keys: Option<usize>,
 }
 
 impl Stores {
@@ -28,6 +39,21 @@ impl Stores {
 
     pub(super) fn is_shared(&self) -> bool {
         self.shared.is_some()
+    }
+
+    pub(super) fn is_available(&self) -> bool {
+        self.shared.as_ref().is_none_or(|shared| shared.health().0)
+    }
+
+    pub(super) fn health(&self) -> Health {
+        let (is_available, failures) = self.shared.as_ref().map_or((true, 0), |shared| shared.health());
+        Health { is_available, failures, keys: self.shared.is_none().then(|| self.node.len()) }
+    }
+
+    /// Forgets what this node itself holds of the key of `charge`.
+    pub(super) fn forget(&self, charge: &Charge, now: Duration) {
+        drop(self.node.reset(charge, now));
+        self.shared.iter().for_each(|shared| shared.forget(charge));
     }
 
     /// Says what is missing, if the application's store lacks `feature`.
@@ -45,7 +71,7 @@ impl Stores {
     }
 
     pub(super) fn pick(&self, is_local: bool) -> &dyn Store {
-        self.shared.as_deref().filter(|_| !is_local).unwrap_or(&self.node)
+        self.shared.as_deref().filter(|_| !is_local).map_or(&self.node, |shared| shared as &dyn Store)
     }
 
     /// Takes all charges or none; the first `is_local` of them are counted in this node's memory.
@@ -93,7 +119,11 @@ impl Stores {
         }
     }
 
-    fn detach<T: Send>(&self, is_local: bool, operation: impl FnOnce(&dyn Store) -> Eager<'_, T> + Send + 'static) {
+    pub(super) fn detach<T: Send>(
+        &self,
+        is_local: bool,
+        operation: impl FnOnce(&dyn Store) -> Eager<'_, T> + Send + 'static,
+    ) {
         let Some(shared) = self.shared.clone().filter(|_| !is_local) else {
             // Memory has done it by the time that it resolved.
             return drop(operation(&self.node));

@@ -154,11 +154,11 @@ impl StageCharge<'_> {
 
     /// Reports a refusal that no counter has given, and returns its error.
     pub(super) fn refuse(self, check: &Check, charge: Charge, wait: Duration) -> Error {
-        self.core.refusal(Some(self.cx), &self.report_refusal(check, charge, wait))
+        self.core.refusal(Some(self.cx), &self.report_refusal(check, charge, Outcome::Refused, wait))
     }
 
-    pub(super) fn report_refusal(self, check: &Check, charge: Charge, wait: Duration) -> Decision {
-        let verdict = verdict(&charge, Outcome::Refused, 0, wait);
+    pub(super) fn report_refusal(self, check: &Check, charge: Charge, outcome: Outcome, wait: Duration) -> Decision {
+        let verdict = verdict(&charge, outcome, 0, wait);
         headers::record(self.cx, &check.limit.buckets, &charge, &verdict);
         let decision = Decision { buckets: Arc::clone(&check.limit.buckets), charge, verdict };
         let inputs = KeyInputs::of(self.cx, self.args);

@@ -12,7 +12,7 @@
  *   numbers: Numbers, fields: { kind: string, name: string }[], change: Change | null }} Policy
  * @typedef {{ policy: string, caller: Caller, address: string | null, user: string | null, isBanned: boolean,
  *   isShadow: boolean, count: number, at: number, until: number }} Limited
- * @typedef {{ node: string, host: string | null, store: { isAvailable: boolean, failures: number, keys: number },
+ * @typedef {{ node: string, host: string | null, store: { isAvailable: boolean, failures: number, keys: number | null },
  *   seconds: [number, Record<string, number[]>][], limited: Limited[] }} Report
  * @typedef {{ now: number, second: number, store: { isShared: boolean, latencyMs: number, error: string | null },
  *   nodes: Report[], policies: Policy[], changes: Change[], changeCount: number,

@@ -69,8 +69,8 @@ export function showStore({ store, nodes }) {
   show(find("#store-problem"), store.error ? `Only this node is shown, because ${store.error}` : "");
   showRows(find("#nodes"), "#row", nodes, ({ node }) => node, (row, report) => {
     const { isAvailable, failures, keys } = report.store;
-    const facts = [store.isShared && counted(failures, "store failure"), `${counted(keys, "key")} in memory`];
-    showRow(row, joined(report.host, report.node.slice(0, 6)), joined(report === nodes[0] && "this node", ...facts));
+    const facts = keys === null ? counted(failures, "store failure") : `${counted(keys, "key")} in memory`;
+    showRow(row, joined(report.host, report.node.slice(0, 6)), joined(report === nodes[0] && "this node", facts));
     showToned(find(".badge", row), isAvailable ? "healthy" : "cut off from the store", isAvailable ? "good" : "bad");
   });
 }

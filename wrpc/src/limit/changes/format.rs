@@ -14,11 +14,17 @@ use crate::limit::{
 };
 
 #[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[serde(rename_all = "camelCase", rename_all_fields = "camelCase")]
 pub(in crate::limit) enum Entry {
     Change(Change),
     /// Tells the other nodes to forget what they hold of a bucket themselves.
-    Reset { node: String, policy: String, caller: CallerId },
+    Reset {
+        node: String,
+        policy: String,
+        caller: CallerId,
+        /// Whether they also reset the other buckets of the policy that have refused the caller.
+        is_whole: bool,
+    },
     /// Asks every node to report its activity, since a console is open.
     Watch,
 }

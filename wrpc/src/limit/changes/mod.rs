@@ -2,6 +2,7 @@
 
 mod actions;
 mod format;
+mod reset;
 mod sync;
 
 use std::{
@@ -18,7 +19,7 @@ pub(super) use self::{
     format::{Entry, unix_millis},
     sync::Replica,
 };
-use super::{Charge, Keyspace, Outcome, Quota, Verdict64, identity::CallerId};
+use super::{Charge, Keyspace, Quota, identity::CallerId, limiter::LimiterCore, registry::Registered};
 use crate::Clock;
 
 /// The wait that a ban with no end reports.
@@ -48,7 +49,18 @@ struct Target {
 pub(super) enum Standing {
     Counted,
     Exempt,
-    Banned(Verdict64),
+    Banned(Duration),
+}
+
+impl LimiterCore {
+    /// Applies the changes in force to a charge under `limit`, whose `limit_with` has given `quota`.
+    #[inline]
+    pub(super) fn adjust(&self, limit: &Registered, quota: Option<&Quota>, charge: &mut Charge) -> Standing {
+        match self.changes.may_affect(&limit.buckets.space, charge) && limit.takes_changes {
+            true => self.changes.apply(&limit.buckets.space, charge, quota, &self.clock),
+            false => Standing::Counted,
+        }
+    }
 }
 
 impl Changes {
@@ -59,13 +71,15 @@ impl Changes {
 
     /// Whether there may be a change for this charge of the policy whose keyspace is `policy`.
     #[inline]
-    pub(super) fn may_affect(&self, policy: &Keyspace, charge: &Charge) -> bool {
-        self.has_any.load(Relaxed) && (self.is_marked(policy.id()) || self.is_marked(mark_of(CallerId::of(&charge.key))))
+    fn may_affect(&self, policy: &Keyspace, charge: &Charge) -> bool {
+        self.has_any.load(Relaxed)
+            && (self.is_marked(policy.id()) || self.is_marked(mark_of(CallerId::of(&charge.key))))
     }
 
     /// Gives `charge` the numbers that hold now. The `quota` from `limit_with` comes before the policy's override, and
     /// the caller's own override comes before both.
-    pub(super) fn apply(&self, policy: &Keyspace, charge: &mut Charge, quota: Option<Quota>, clock: &Clock) -> Standing {
+    #[inline(never)]
+    fn apply(&self, policy: &Keyspace, charge: &mut Charge, quota: Option<&Quota>, clock: &Clock) -> Standing {
         let (table, caller) = (self.table.read(), Some(CallerId::of(&charge.key)));
         let find = |policy, caller, is_override| {
             let change = table.get(&Target { policy, caller, is_override })?;
@@ -85,8 +99,7 @@ impl Changes {
                 // Whoever bans a caller means it, also under a shadow.
                 charge.shadow = false;
                 let left = |until: u64| Duration::from_millis(until.saturating_sub(unix_millis(clock.wall())));
-                let (limit, wait) = (charge.rule.limit_u64(), until.map_or(ENDLESS_WAIT, left));
-                Standing::Banned(Verdict64 { outcome: Outcome::Banned, limit, remaining: 0, wait, receipt: None })
+                Standing::Banned(until.map_or(ENDLESS_WAIT, left))
             }
             Some(_) => Standing::Exempt,
             None => Standing::Counted,

@@ -21,7 +21,7 @@ use crate::{
         limiter::LimiterCore,
         stores::Stores,
     },
-    util::{LogThrottle, task::Task},
+    util::{LogThrottle, Task},
 };
 
 const TABLE: &str = "changes";
@@ -113,14 +113,16 @@ impl LimiterCore {
             return Err(Error::refusal(409, "too_many_changes", message));
         }
         let keep_for = change.until.map(|until| Duration::from_millis(until.saturating_sub(now)) + KEEP_ENDED);
-        self.put(TABLE, &change.target().to_string(), &Entry::Change(change.clone()), keep_for).await.map_err(failed)?;
+        self.put(TABLE, &change.target().to_string(), &Entry::Change(change.clone()), keep_for)
+            .await
+            .map_err(failed)?;
         self.changes.update(vec![change.clone()], false, now);
         Ok(())
     }
 
     /// Sends `entry` to the other nodes, if the store can. It only hastens what they do, so a failure is no error.
     pub(in crate::limit) async fn announce(&self, name: &str, entry: &Entry, keep_for: Duration) {
-        if self.stores.is_shared() && self.stores.health().is_available {
+        if self.stores.is_shared() && self.stores.is_available() {
             drop(self.put(TABLE, name, entry, Some(keep_for)).await);
         }
     }
@@ -177,7 +179,9 @@ impl LimiterCore {
         for entry in entries {
             match entry {
                 Entry::Change(change) => changes.push(change),
-                Entry::Reset { node, policy, caller } if node != self.replica.node => self.forget(&policy, caller),
+                Entry::Reset { node, policy, caller, is_whole } if node != self.replica.node => {
+                    self.forget(&policy, caller, is_whole);
+                }
                 Entry::Reset { .. } => {}
                 Entry::Watch => self.report_activity(),
             }

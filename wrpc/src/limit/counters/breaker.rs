@@ -72,7 +72,6 @@ impl<R: Remote> Breaker<R> {
         circuits.get(&shard).is_some_and(|circuit| circuit.is_open && self.remote.shard(&circuit.probe) == shard)
     }
 
-    #[cfg(feature = "redis")]
     pub(super) fn is_any_open(&self) -> bool {
         self.circuits.read().values().any(|circuit| circuit.is_open)
     }
@@ -155,7 +154,7 @@ impl<R> Drop for Recovery<R> {
 }
 
 /// Uses real time and not the router's clock, because it is the network that is being timed.
-pub(super) async fn with_deadline<T>(
+pub(in crate::limit) async fn with_deadline<T>(
     deadline: Duration,
     operation: impl Future<Output = Result<T, StoreError>>,
 ) -> Result<T, StoreError> {

@@ -1,11 +1,12 @@
 //! Protects the router from a store that can be slow or down.
 
-use std::{any::Any, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use smallvec::SmallVec;
 
 use super::{
-    Charge, Claim, Feature, MemoryStore, OnStoreError, Outcome, Receipt, Store, StoreError, Verdict64, Verdicts64,
+    Charge, Claim, Feature, MemoryStore, OnStoreError, Outcome, Receipt, Records, Store, StoreError, Verdict64,
+    Verdicts64,
     breaker::{Breaker, Remote, with_deadline},
     refusals::RefusalCache,
     store::{Stamp, narrow_methods},
@@ -16,16 +17,20 @@ use crate::Eager;
 /// How long a store has for one operation, unless it is told otherwise.
 pub(super) const DEADLINE: Duration = Duration::from_millis(500);
 
-/// Adds a deadline and the failure rules to `store`, unless it already has them or cannot fail.
-///
-/// Its `charge` fails only for a rule that says [`OnStoreError::Deny`].
-pub(crate) fn guarded(store: impl Store) -> Arc<dyn Store> {
-    let any: &dyn Any = &store;
-    let needs_none = any.is::<MemoryStore>();
+/// A remote store with a deadline and the failure rules. Its `charge` fails only under [`OnStoreError::Deny`].
+pub(in crate::limit) trait Guarded: Store {
+    /// Whether calls go to the store, and how many operations have failed.
+    fn health(&self) -> (bool, u64);
+
+    /// Forgets what this node itself holds of the key of `charge`.
+    fn forget(&self, charge: &Charge);
+}
+
+/// Guards `store`, unless it is guarded already.
+pub(in crate::limit) fn guarded(store: impl Store) -> Arc<dyn Guarded> {
     #[cfg(feature = "redis")]
-    let needs_none = needs_none || any.is::<super::RedisStore>();
-    if needs_none {
-        return Arc::new(store);
+    if let Some(redis) = (&store as &dyn std::any::Any).downcast_ref::<super::RedisStore>() {
+        return redis.guarded();
     }
     Arc::new(Failover::new(Breaker::new(CustomStore(store), DEADLINE), MemoryStore::new()))
 }
@@ -174,8 +179,23 @@ impl<R: Remote> Failover<R> {
     }
 }
 
+impl<R: Remote> Guarded for Failover<R> {
+    fn health(&self) -> (bool, u64) {
+        (!self.breaker.is_any_open(), self.breaker.failures())
+    }
+
+    fn forget(&self, charge: &Charge) {
+        self.local.forget(charge);
+        self.refusals.record_reset(charge);
+    }
+}
+
 impl<R: Remote> Store for Failover<R> {
     narrow_methods!();
+
+    fn records(&self) -> Option<&dyn Records> {
+        self.remote().records()
+    }
 
     fn supports(&self, feature: Feature) -> bool {
         self.remote().supports(feature)
@@ -277,8 +297,7 @@ impl<R: Remote> Store for Failover<R> {
     }
 
     fn reset(&self, &charge: &Charge, now: Duration) -> Eager<'_, Result<(), StoreError>> {
-        self.local.forget(&charge);
-        self.refusals.record_reset(&charge);
+        self.forget(&charge);
         if self.breaker.is_open_for(&charge) {
             return Eager::now(Err(still_down()));
         }

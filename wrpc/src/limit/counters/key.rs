@@ -73,6 +73,17 @@ impl Keyspace {
         Key { space: *self, ..other }
     }
 
+    /// The key whose [`subject`](Key::subject) this is.
+    pub(in crate::limit) fn key_of(&self, (high, low): (u32, u64)) -> Key {
+        Key { space: *self, high, low }
+    }
+
+    /// A digest of the policy's name.
+    #[inline]
+    pub(in crate::limit) fn id(&self) -> u64 {
+        self.id
+    }
+
     fn label(&self) -> &str {
         str::from_utf8(&self.label).expect("labels are ASCII").trim_end_matches('\0')
     }
@@ -129,8 +140,8 @@ impl Key {
     }
 
     /// Who is counted, whatever the policy.
-    #[cfg(feature = "redis")]
-    pub(super) fn subject(&self) -> (u32, u64) {
+    #[inline]
+    pub(in crate::limit) fn subject(&self) -> (u32, u64) {
         (self.high, self.low)
     }
 }

@@ -7,6 +7,7 @@ mod failover;
 mod key;
 mod leases;
 mod memory;
+mod records;
 #[cfg(feature = "redis")]
 mod redis;
 mod refusals;
@@ -14,11 +15,14 @@ mod rule;
 mod store;
 mod undercount;
 
-pub(crate) use failover::guarded;
+pub(super) use breaker::with_deadline;
+pub(super) use failover::{Guarded, guarded};
 pub use key::{Key, Keyspace, Part};
 pub use leases::Claim;
 pub(crate) use leases::{Lease, Leases};
 pub use memory::MemoryStore;
+pub use records::Records;
+pub(super) use records::{MemoryRecords, RECORDS_DEADLINE};
 #[cfg(feature = "redis")]
 pub use redis::{RedisStore, RedisStoreBuilder};
 pub(super) use rule::MAX_LIMIT;

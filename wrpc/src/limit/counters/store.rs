@@ -45,6 +45,11 @@ pub trait Store: Send + Sync + 'static {
     /// Forgets what the key of `charge` has used, and lifts its penalty and ban.
     fn reset(&self, charge: &Charge, now: Duration) -> Eager<'_, Result<(), StoreError>>;
 
+    /// Where the store keeps changes made at run time. Without it, those fail and a router cannot have a console.
+    fn records(&self) -> Option<&dyn super::Records> {
+        None
+    }
+
     /// Whether the store has this feature. A limit that needs one which the store lacks is refused when it is built.
     fn supports(&self, feature: Feature) -> bool {
         let _ = feature;

@@ -15,6 +15,7 @@
 mod counting;
 mod leases;
 mod quotas;
+pub(super) mod records;
 mod timing;
 
 use std::{
@@ -29,6 +30,9 @@ const ALGORITHMS: [Algorithm; 3] = [Algorithm::Sliding, Algorithm::Fixed, Algori
 /// Checks all that does not need time to pass: counting, several charges at once, order, refunds, resets and bans.
 pub async fn check(store: &dyn Store) {
     counting::check(&mut Subject::new(store)).await;
+    if let Some(records) = store.records() {
+        records::check(records).await;
+    }
     if store.supports(super::Feature::Leases) {
         leases::check(&mut Subject::new(store)).await;
     }

@@ -3,15 +3,16 @@
 mod job;
 mod leases;
 mod pipeline;
+mod records;
 mod script;
 
 use std::{fmt, sync::Arc, time::Duration};
 
 use self::{pipeline::Pipeline, script::Runner};
 use super::{
-    Charge, Claim, Feature, Keyspace, MemoryStore, Receipt, Rule, Store, StoreError, Verdict64, Verdicts64,
+    Charge, Claim, Feature, Keyspace, MemoryStore, Receipt, Records, Rule, Store, StoreError, Verdict64, Verdicts64,
     breaker::Breaker,
-    failover::{DEADLINE, Failover},
+    failover::{DEADLINE, Failover, Guarded},
     store::narrow_methods,
 };
 use crate::{
@@ -84,6 +85,10 @@ impl RedisStore {
     pub fn failures(&self) -> u64 {
         self.0.breaker().failures()
     }
+
+    pub(super) fn guarded(&self) -> Arc<dyn Guarded> {
+        self.0.clone()
+    }
 }
 
 impl RedisStoreBuilder {
@@ -150,6 +155,10 @@ impl RedisStoreBuilder {
 
 impl Store for RedisStore {
     narrow_methods!();
+
+    fn records(&self) -> Option<&dyn Records> {
+        self.0.records()
+    }
 
     fn supports(&self, _: Feature) -> bool {
         true

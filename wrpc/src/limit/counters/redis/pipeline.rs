@@ -10,12 +10,13 @@ use tokio::{
 
 use super::{
     job::Job,
+    records::RedisRecords,
     script::{Action, Runner, Step},
 };
 use crate::{
     Eager,
     limit::counters::{
-        Charge, Claim, Feature, Receipt, Store, StoreError, Verdict64, Verdicts64,
+        Charge, Claim, Feature, Receipt, Records, Store, StoreError, Verdict64, Verdicts64,
         breaker::Remote,
         store::{Stamp, narrow_methods},
     },
@@ -30,6 +31,7 @@ const MAX_BATCH: usize = 256;
 pub(super) struct Pipeline {
     queue: mpsc::Sender<Request>,
     runner: Arc<Runner>,
+    records: RedisRecords,
 }
 
 struct Request {
@@ -43,7 +45,7 @@ impl Pipeline {
     pub(super) fn start(runner: Runner, deadline: Duration) -> Self {
         let ((queue, requests), runner) = (mpsc::channel(MAX_QUEUED), Arc::new(runner));
         tokio::spawn(send_in_rounds(requests, Arc::clone(&runner), deadline));
-        Self { queue, runner }
+        Self { queue, records: RedisRecords::new(runner.connection(), &runner.prefix), runner }
     }
 
     /// Queues the operation now, whether or not the future is polled.
@@ -143,6 +145,10 @@ impl Remote for Pipeline {
 
 impl Store for Pipeline {
     narrow_methods!();
+
+    fn records(&self) -> Option<&dyn Records> {
+        Some(&self.records)
+    }
 
     fn supports(&self, _: Feature) -> bool {
         true
