@@ -217,7 +217,8 @@ impl Registry {
                 space,
                 exact_keys,
                 is_concurrency: policy.is_concurrency,
-                shadow: policy.shadow,
+                keys: policy.keys().into(),
+                tally,
                 counters,
             });
             (Registered { policy, buckets, is_local, takes_changes: true }, location.into())
