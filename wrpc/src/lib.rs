@@ -99,7 +99,7 @@ pub use bytes::Bytes;
 pub use call::{AroundHook, Context, Download, ErrorHook, FromContext, Hook, Hooks, Loan, Next, Reply, State, Upload};
 pub use client::Client;
 pub use connection::{Caller, Connection};
-pub use event_log::EventLog;
+pub use event_log::{DurableLog, EventLog, Feed};
 /// What a subscription returns.
 #[doc(no_inline)]
 pub use futures_util::Stream;

@@ -214,6 +214,26 @@ pub use wrpc_macros::event;
 /// | `attempts = 5` | Tries before a message is a dead letter. |
 /// | `backoff = "1s"`, `max_backoff = "60s"` | The shortest and the longest wait between tries. |
 /// | `name`, `rate_limit`, `guard`, `timeout`, `blocking`, `hooks`, `meta` | As for a [`#[procedure]`](macro@procedure). |
+///
+/// # The typed handle
+///
+/// For a consumer `welcome`, the unit gets the function `welcome_queue`. The handle that it returns publishes with the
+/// consumer's own parameters, so a misspelt queue or a wrong field is a compile error. It takes a `String` as `&str`,
+/// and other types need `Serialize`. It also has the methods of a [`Queue`](crate::broker::Queue), for dead letters.
+///
+/// ```
+/// # struct Mail;
+/// # #[wrpc::unit]
+/// # impl Mail {
+/// #     #[consumer(queue = "welcome-mail")]
+/// #     async fn welcome(&self, email: String) {}
+/// # }
+/// # async fn example(cx: &wrpc::Context) -> wrpc::Result<()> {
+/// let queue = Mail::welcome_queue(cx.publisher());
+/// queue.publish("ada@example.com").await?;
+/// queue.publish_after(std::time::Duration::from_secs(3600), "grace@example.com").await?;
+/// # Ok(()) }
+/// ```
 pub use wrpc_macros::consumer;
 
 /// Gives an error type its statuses, so that handlers can return it and hooks can pass it on with `?`.

@@ -23,6 +23,7 @@ mod descriptor;
 mod guards;
 mod handler;
 mod policy;
+mod queue;
 mod schema;
 mod validation;
 
@@ -51,6 +52,7 @@ pub(crate) fn unit(unit: &Unit) -> TokenStream {
         code!(#cfgs Self::#handler)
     });
     let events = events(unit);
+    let queues = unit.callable_members().filter_map(|(member, signature)| queue::handle(unit, member, signature));
     let client = client::client(unit);
     let schema = schema::schema(unit);
     let assertions = assertions::unit(unit);
@@ -84,6 +86,7 @@ pub(crate) fn unit(unit: &Unit) -> TokenStream {
 
             #implementation
             #events
+            #(#queues)*
             #schema
             #assertions
         };

@@ -1,11 +1,11 @@
 //! What a broker must do to keep queues.
 
-use std::{sync::Arc, time::Duration};
+use std::{future::ready, sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
 
-use super::{MemoryBroker, Message};
-use crate::Result;
+use super::{LogStore, MemoryBroker, Message};
+use crate::{Error, Result};
 
 /// The default [lease](Source::lease) of a delivery.
 pub(crate) const LEASE: Duration = Duration::from_secs(30);
@@ -14,6 +14,8 @@ pub(crate) const LEASE: Duration = Duration::from_secs(30);
 pub(crate) const FORMAT: (&str, &str) = ("x-wrpc-format", "1");
 
 /// A broker that keeps each message until a consumer is done with it. Queues are created when they are first used.
+///
+/// Only the first three methods are required. Without the others, delays and the listing of dead letters are a 501.
 pub trait Queues: Send + Sync + 'static {
     /// Adds `message` to `queue`, and returns once it is stored. One that is too large is a 413.
     fn publish<'a>(&'a self, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>>;
@@ -24,11 +26,51 @@ pub trait Queues: Send + Sync + 'static {
     /// Tells the broker what is to become of these deliveries. After an error it may be called with them again.
     fn settle<'a>(&'a self, queue: &'a str, deliveries: &'a [(Delivery, Settlement)]) -> BoxFuture<'a, Result<()>>;
 
+    /// Stores `message` now, and adds it to `queue` once `delay` has passed.
+    fn publish_after<'a>(&'a self, delay: Duration, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
+        let _ = (delay, queue, message);
+        unsupported("publish_after")
+    }
+
+    /// Adds a copy that is to take the place of a leased message, if possible even to a queue that is full.
+    fn requeue<'a>(&'a self, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
+        self.publish(queue, message)
+    }
+
+    /// Returns up to `count` stored messages with their ids, oldest first, and leases none. With `first`, it leaves out
+    /// those that are older than the message that has, or had, this id.
+    fn peek<'a>(
+        &'a self,
+        queue: &'a str,
+        first: Option<&'a str>,
+        count: usize,
+    ) -> BoxFuture<'a, Result<Vec<(String, Message)>>> {
+        let _ = (queue, first, count);
+        unsupported("peek")
+    }
+
+    /// Deletes the message that [`peek`](Self::peek) gave this id, if it is still there.
+    fn remove<'a>(&'a self, queue: &'a str, id: &'a str) -> BoxFuture<'a, Result<()>> {
+        let _ = (queue, id);
+        unsupported("remove")
+    }
+
+    /// Returns the event logs that this broker keeps.
+    #[doc(hidden)]
+    fn logs(&self) -> Option<LogStore> {
+        None
+    }
+
     /// Returns this broker if its messages end with the process, so that a shutdown must drain its queues.
     #[doc(hidden)]
     fn in_memory(&self) -> Option<&MemoryBroker> {
         None
     }
+}
+
+fn unsupported<T: Send + 'static>(method: &str) -> BoxFuture<'static, Result<T>> {
+    let cause = format!("the broker does not implement `Queues::{method}`");
+    Box::pin(ready(Err(Error::new(501, "The broker cannot do that").with_cause(cause))))
 }
 
 /// One consumer's end of a queue.
@@ -106,6 +148,31 @@ impl<Q: Queues + ?Sized> Queues for Arc<Q> {
 
     fn settle<'a>(&'a self, queue: &'a str, deliveries: &'a [(Delivery, Settlement)]) -> BoxFuture<'a, Result<()>> {
         Q::settle(self, queue, deliveries)
+    }
+
+    fn publish_after<'a>(&'a self, delay: Duration, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
+        Q::publish_after(self, delay, queue, message)
+    }
+
+    fn requeue<'a>(&'a self, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
+        Q::requeue(self, queue, message)
+    }
+
+    fn peek<'a>(
+        &'a self,
+        queue: &'a str,
+        first: Option<&'a str>,
+        count: usize,
+    ) -> BoxFuture<'a, Result<Vec<(String, Message)>>> {
+        Q::peek(self, queue, first, count)
+    }
+
+    fn remove<'a>(&'a self, queue: &'a str, id: &'a str) -> BoxFuture<'a, Result<()>> {
+        Q::remove(self, queue, id)
+    }
+
+    fn logs(&self) -> Option<LogStore> {
+        Q::logs(self)
     }
 
     fn in_memory(&self) -> Option<&MemoryBroker> {

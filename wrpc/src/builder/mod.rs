@@ -14,6 +14,7 @@ use crate::{
     cluster::{Backplane, Relay},
     connection::{Load, Services},
     descriptor::UnitDescriptor,
+    event_log::Tails,
     limit::{Limiter, Plan, RouterLimits},
     pipeline::{AnyUnit, Member},
     queue,
@@ -102,7 +103,7 @@ impl RouterBuilder {
         self
     }
 
-    /// Keeps queues on this [broker](crate::broker). A router needs one to have consumers or to publish.
+    /// Keeps queues and [event logs](crate::DurableLog) on this [broker](crate::broker). A router needs one to have consumers or to publish.
     ///
     /// Consumers start when the router is built, and run until it is [shut down](Router::shutdown).
     pub fn queues(mut self, broker: impl Queues) -> Self {
@@ -192,6 +193,7 @@ impl RouterBuilder {
         BuildError::check(mistakes)?;
 
         let (members, memory_queues) = (self.members(&limiter, plans), queue::register(&publisher, consumed)?);
+        let tails = Tails::new(&publisher, self.backplane.is_some(), &self.clock);
         let relay = self.backplane.map(|backplane| Relay::start(backplane, &self.clock));
         let services = Services {
             sessions: Sessions::new(self.sessions, &self.clock, relay.clone()),
@@ -202,7 +204,8 @@ impl RouterBuilder {
             bounds: self.bounds,
             clock: self.clock,
         };
-        let router = Router::new(RouterParts { services, units, members, routes, limiter, publisher, memory_queues });
+        let router =
+            Router::new(RouterParts { services, units, members, routes, limiter, publisher, memory_queues, tails });
         queue::start(&router);
         Ok(router)
     }

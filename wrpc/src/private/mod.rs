@@ -10,6 +10,7 @@ mod guards;
 mod meta;
 mod outcome;
 mod paths;
+pub mod queue;
 #[cfg(feature = "schema")]
 pub mod schema;
 mod skipped;

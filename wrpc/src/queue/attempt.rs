@@ -8,12 +8,10 @@ use super::{
 };
 use crate::{
     Error, Result,
-    broker::{Delivery, FORMAT, Message, Queues, Settlement},
+    broker::{DEAD_ATTEMPTS, DEAD_REASON, Delivery, FORMAT, Message, Queues, Settlement},
     descriptor::Consumer,
 };
 
-const DEAD_REASON: &str = "x-wrpc-dead-reason";
-const DEAD_ATTEMPTS: &str = "x-wrpc-dead-attempts";
 const MAX_REASON: usize = 512;
 
 /// How many extra attempts a message gets if instances die while they hold it. After that it is taken to be the cause.

@@ -72,7 +72,7 @@ impl Wait {
         if (is_stopped || now(clock) < self.due) && (unstored > 0 || is_past_last) {
             let earlier_attempts = delivery.attempt().min(consumer.attempts).saturating_sub(1);
             let header = format!("{} {} {earlier_attempts}", self.total_at_due, self.due);
-            match queues.publish(consumer.queue, delivery.message().clone().with_header(HEADER, header)).await {
+            match queues.requeue(consumer.queue, delivery.message().clone().with_header(HEADER, header)).await {
                 Ok(()) => return End::Requeued,
                 Err(error) => tracing::debug!(queue = consumer.queue, ?error, "a throttled message cannot be requeued"),
             }

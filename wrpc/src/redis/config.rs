@@ -39,6 +39,8 @@ impl Config {
         for host in hosts.split(',') {
             let url = redis::parse_redis_url(&format!("{scheme}://{credentials}{}{tail}", host.trim()));
             let mut url = url.ok_or_else(|| invalid("the URL is not of the form redis://host:port"))?;
+            let is_unix = scheme.ends_with("unix");
+            url.query_pairs().try_for_each(|(name, _)| check_parameter(&name, has_sentinel, is_unix))?;
             let option = |name| url.query_pairs().find(|(key, _)| key == name).map(|(_, value)| value.into_owned());
             start_degraded = (option("start_degraded").map_or(Ok(false), |value| value.parse()))
                 .map_err(|_| invalid("`start_degraded` must be `true` or `false`"))?;
@@ -92,6 +94,19 @@ impl Config {
             Some(certificates) => Client::build_with_tls(info, certificates),
             None => Client::open(info),
         }
+    }
+}
+
+/// Refuses a query parameter that would have no effect. The error leaves it out, since it may be a part of a password.
+fn check_parameter(name: &str, has_sentinel: bool, is_unix: bool) -> RedisResult<()> {
+    match name {
+        "protocol" | "start_degraded" => Ok(()),
+        "sentinel_username" | "sentinel_password" if has_sentinel => Ok(()),
+        "db" | "user" | "pass" if is_unix => Ok(()),
+        _ => Err(invalid(
+            "the URL has an unknown query parameter: it takes `start_degraded` and `protocol`, with Sentinel also \
+             `sentinel_username` and `sentinel_password`, and for a Unix socket `db`, `user` and `pass`",
+        )),
     }
 }
 

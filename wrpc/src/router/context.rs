@@ -3,11 +3,11 @@
 //! Hooks and policies take a context, and a router is made of those. So `call` cannot name the router, and a connection
 //! holds it as a [`Host`](crate::connection::Host). This is the one place that turns it back.
 
-use std::any::Any;
+use std::{any::Any, fmt::Display};
 
 use super::Router;
 use crate::{
-    Connection, Context,
+    Connection, Context, DurableLog, Feed,
     broker::{Delivery, Publisher},
     descriptor::{Descriptor, UnitDescriptor},
     limit::Limiter,
@@ -46,6 +46,11 @@ impl Context {
     /// Puts messages on the router's queues.
     pub fn publisher(&self) -> &Publisher {
         self.router().publisher()
+    }
+
+    /// The log that `feed` has for `key`, such as a tenant's id. A feed with a single log can use `""`.
+    pub fn event_log<T>(&self, feed: Feed<T>, key: impl Display) -> DurableLog<T> {
+        self.router().event_log(feed, key)
     }
 
     /// In a consumer, the message that it was given and which attempt this is.

@@ -42,6 +42,7 @@ use crate::{
     cluster::Relay,
     connection::{Host, Services},
     descriptor::{Descriptor, Kind, UnitDescriptor},
+    event_log::{DurableLog, Feed, Tails},
     limit::Limiter,
     pipeline::{Member, restore_session},
     session::Sessions,
@@ -67,6 +68,7 @@ pub(crate) struct RouterParts {
     pub(crate) publisher: Publisher,
     /// Is set if the queues are in this process's memory, and so must be drained at a shutdown.
     pub(crate) memory_queues: Option<Registration>,
+    pub(crate) tails: Arc<Tails>,
 }
 
 struct RouterInner {
@@ -154,10 +156,16 @@ impl Router {
         &self.0.parts.publisher
     }
 
+    /// The log that `feed` has for `key`, such as a tenant's id. A feed with a single log can use `""`.
+    pub fn event_log<T>(&self, feed: Feed<T>, key: impl fmt::Display) -> DurableLog<T> {
+        DurableLog::new(&self.0.parts.tails, feed, key.to_string())
+    }
+
     /// Takes the dead letters of `queue` from the router's [`MemoryBroker`](crate::broker::MemoryBroker), oldest first.
     /// It keeps the latest 64 MiB of them, unless `<queue>.dlq` has a consumer.
     ///
-    /// It is an error to ask about a queue that this router does not consume. On another broker, read `<queue>.dlq`.
+    /// It is an error to ask about a queue that this router does not consume. [`Publisher::queue`] reaches the
+    /// dead letters of any broker.
     ///
     /// ```
     /// /// Gives the mail that failed another chance.

@@ -6,6 +6,7 @@ use proc_macro2::TokenStream;
 use quote::ToTokens;
 use syn::spanned::Spanned;
 
+pub(super) use self::types::concrete;
 use super::ident;
 use crate::{
     model::{Emitted, Holder, Kind, Layout, Member, Param, Signature, Unit},
@@ -50,11 +51,7 @@ fn method(unit: &Unit, member: &Member) -> Option<TokenStream> {
     let name = format!("{}/{}", unit.key, member.name.value);
     let fallback_doc = doc.is_empty().then(|| format!("The {} `{name}`.", member.kind)).into_iter();
     let deprecated = member.deprecated.then(|| code!(#[deprecated]));
-    let inputs = sent(signature).map(|param| {
-        let (ident, ty) = (&param.ident, types::concrete(unit, input_type(param)));
-        code!(#ident: #ty)
-    });
-    let args = arguments(unit, signature);
+    let (inputs, args) = (inputs(unit, signature), arguments(unit, signature));
     let has_three_parts = unit.three_part_args && member.route.is_some();
     let types::Decoded { shown, exact, span } = types::decoded(unit, returns);
     let (output, body) = match member.kind {
@@ -78,7 +75,7 @@ fn method(unit: &Unit, member: &Member) -> Option<TokenStream> {
         #(#[doc = #doc])*
         #(#[doc = #fallback_doc])*
         #deprecated
-        pub async fn #method(&self, #(#inputs),*) -> __wrpc::client::Result<#output> {
+        pub async fn #method(&self, #inputs) -> __wrpc::client::Result<#output> {
             #body
         }
     })
@@ -120,13 +117,22 @@ fn has_option(param: &Param, names: &[&str]) -> bool {
 }
 
 /// Whether a function of the user's writes it, and so fixes its type.
-fn has_writer(param: &Param) -> bool {
+pub(super) fn has_writer(param: &Param) -> bool {
     has_option(param, &["with", "serialize_with", "skip_serializing_if"])
 }
 
 /// The parameters that a caller supplies.
-fn sent(signature: &Signature) -> impl Iterator<Item = &Param> {
+pub(super) fn sent(signature: &Signature) -> impl Iterator<Item = &Param> {
     signature.params.iter().filter(|param| !has_option(param, &["skip", "skip_deserializing"]))
+}
+
+/// The parameters of a method that sends these arguments.
+pub(super) fn inputs(unit: &Unit, signature: &Signature) -> TokenStream {
+    let inputs = sent(signature).map(|param| {
+        let (ident, ty) = (&param.ident, types::concrete(unit, input_type(param)));
+        code!(#ident: #ty)
+    });
+    code!(#(#inputs),*)
 }
 
 fn input_type(param: &Param) -> TokenStream {
@@ -146,7 +152,7 @@ fn input_type(param: &Param) -> TokenStream {
 }
 
 /// The value that goes as `args`.
-fn arguments(unit: &Unit, signature: &Signature) -> TokenStream {
+pub(super) fn arguments(unit: &Unit, signature: &Signature) -> TokenStream {
     let params: Vec<_> = sent(signature).filter(|param| param.layout != Layout::Body).collect();
     if let [whole @ Param { layout: Layout::Whole, .. }] = params[..] {
         return checked(whole);

@@ -1,5 +1,7 @@
 //! A broker within the process.
 
+pub(crate) mod logs;
+mod messages;
 pub(crate) mod queues;
 
 use std::{
@@ -14,7 +16,10 @@ use futures_util::{Stream, future::BoxFuture};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
 
-use super::{Bus, Listener, Message, memory::queues::MemoryQueues};
+use super::{
+    Bus, Listener, Message,
+    memory::{logs::MemoryLogs, queues::MemoryQueues},
+};
 use crate::{Clock, Result};
 
 /// How many messages wait for one listener. Past that its senders wait.
@@ -23,12 +28,14 @@ const LISTENER_CAPACITY: usize = 1024;
 /// A broker in this process's memory: both a [`Bus`] and [`Queues`](crate::broker::Queues).
 ///
 /// **A crash loses its messages.** A router's [shutdown](crate::Router::shutdown) drains the queues that it consumes,
-/// and whatever is lost is logged and counted. There are at most 1024 queues of 64 MiB each; past that, publishing is a
-/// 503. Clones share everything.
+/// but does not wait for delayed messages that are not yet due. Whatever is lost is logged and counted. There are at most
+/// 1024 queues of 64 MiB each, and 256 MiB of [event logs](crate::DurableLog); past that, publishing is a 503. Clones
+/// share everything.
 #[derive(Clone, Default)]
 pub struct MemoryBroker {
     groups: Arc<Groups>,
     queues: Arc<MemoryQueues>,
+    logs: Arc<MemoryLogs>,
 }
 
 /// The listeners at each address, with the one whose turn it is in front.
@@ -40,9 +47,9 @@ impl MemoryBroker {
         Self::default()
     }
 
-    /// An empty broker whose retries wait by this clock, which a test can move by hand.
+    /// An empty broker whose retries and delayed messages wait by this clock, which a test can move by hand.
     pub fn with_clock(clock: Clock) -> Self {
-        Self { groups: Arc::default(), queues: Arc::new(MemoryQueues::new(clock)) }
+        Self { queues: Arc::new(MemoryQueues::new(clock)), ..Self::default() }
     }
 }
 

@@ -1,8 +1,8 @@
 //! Queues in the memory of this process.
 
 use std::{
-    collections::{BTreeMap, HashMap, HashSet},
-    iter, mem,
+    collections::{HashMap, HashSet},
+    iter,
     sync::{
         Arc,
         atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed},
@@ -14,10 +14,10 @@ use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::messages::Messages;
 use crate::{
     Clock, Error, Result,
-    broker::{Delivery, LEASE, MemoryBroker, Message, Queues, Settlement, Source, unavailable},
-    util::ByteQueue,
+    broker::{Delivery, LEASE, LogStore, MemoryBroker, Message, Queues, Settlement, Source, parse_id, unavailable},
 };
 
 const MAX_QUEUES: usize = 1024;
@@ -44,18 +44,6 @@ struct Queue {
     changed: Arc<Notify>,
 }
 
-#[derive(Default)]
-struct Messages {
-    ready: ByteQueue<Message>,
-    /// Messages with the number of their next attempt, ordered by when they are due.
-    delayed: BTreeMap<(Duration, u64), (Message, u32)>,
-    /// Deliveries by receipt, each with the id of its reader. A lease lasts as long as its reader does.
-    leased: HashMap<u64, (u64, Delivery)>,
-    /// The size of the delayed and leased messages.
-    in_progress_bytes: usize,
-    last_receipt: u64,
-}
-
 impl MemoryQueues {
     pub(super) fn new(clock: Clock) -> Self {
         Self { clock, ..Self::default() }
@@ -76,17 +64,24 @@ impl MemoryQueues {
 }
 
 impl Queue {
-    fn publish(&mut self, message: Message) -> Result<()> {
-        let may_refuse = !self.keeps_dead_letters();
-        if may_refuse && self.is_closed {
+    /// Refuses a message that the queue would lose, or that would take it past `max_bytes`.
+    fn admit(&self, message: &Message, max_bytes: usize) -> Result<()> {
+        if self.is_closed {
             return Err(Error::draining());
-        } else if may_refuse && self.messages.bytes() + message.size() > MAX_BYTES {
+        } else if self.messages.bytes() + message.size() > max_bytes {
             return Err(unavailable(format!("the queue `{}` holds its {MAX_BYTES} bytes", self.name)));
         }
+        Ok(())
+    }
+
+    fn publish(&mut self, message: Message, max_bytes: usize) -> Result<()> {
+        if !self.keeps_dead_letters() {
+            self.admit(&message, max_bytes)?;
+        }
         let messages = &mut self.messages;
-        messages.ready.push(Message { reply_to: None, ..message });
+        messages.push(message);
         // The oldest dead letters make room, because refusing a new one would stop the consumer that it comes from.
-        let dropped = iter::from_fn(|| (messages.bytes() > MAX_BYTES).then(|| messages.ready.pop())?).count();
+        let dropped = iter::from_fn(|| (messages.bytes() > max_bytes).then(|| messages.pop())?).count();
         self.report_loss("overflow", dropped);
         self.changed.notify_waiters();
         Ok(())
@@ -99,8 +94,7 @@ impl Queue {
 
     /// Drops every message, and returns how many there were.
     fn discard(&mut self) -> usize {
-        let empty = Messages { last_receipt: self.messages.last_receipt, ..Messages::default() };
-        let lost = mem::replace(&mut self.messages, empty).len();
+        let lost = self.messages.clear();
         self.report_loss("shutdown", lost);
         lost
     }
@@ -120,40 +114,49 @@ impl Drop for Queue {
     }
 }
 
-impl Messages {
-    fn len(&self) -> usize {
-        self.ready.len() + self.delayed.len() + self.leased.len()
-    }
-
-    fn bytes(&self) -> usize {
-        self.ready.bytes() + self.in_progress_bytes
-    }
-
-    fn lease(&mut self, reader: u64, now: Duration) -> Option<Delivery> {
-        let due = self.delayed.first_entry().filter(|first| first.key().0 <= now).map(|first| first.remove());
-        let fresh = || Some((self.ready.pop().inspect(|message| self.in_progress_bytes += message.size())?, 1));
-        let (message, attempt) = due.or_else(fresh)?;
-        self.last_receipt += 1;
-        let delivery = Delivery::new(message, attempt, self.last_receipt.to_string());
-        self.leased.insert(self.last_receipt, (reader, delivery.clone()));
-        Some(delivery)
-    }
-
-    fn settle(&mut self, receipt: u64, settlement: Settlement, now: Duration) {
-        let leased = (settlement != Settlement::Extend).then(|| self.leased.remove(&receipt));
-        let Some((_, delivery)) = leased.flatten() else { return };
-        let (due, attempt) = match settlement {
-            Settlement::Retry(wait) => (now.saturating_add(wait), delivery.attempt().saturating_add(1)),
-            Settlement::Release { attempt } => (Duration::ZERO, attempt),
-            Settlement::Done | Settlement::Extend => return self.in_progress_bytes -= delivery.message().size(),
-        };
-        self.delayed.insert((due, receipt), (delivery.message().clone(), attempt));
-    }
-}
-
 impl Queues for MemoryBroker {
     fn publish<'a>(&'a self, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move { self.queues.with(queue, |queue| queue.publish(message))? })
+        Box::pin(async move { self.queues.with(queue, |queue| queue.publish(message, MAX_BYTES))? })
+    }
+
+    fn publish_after<'a>(&'a self, delay: Duration, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            self.queues.with(queue, |queue| {
+                queue.admit(&message, MAX_BYTES)?;
+                queue.messages.schedule(message, self.queues.clock.now().saturating_add(delay));
+                queue.changed.notify_waiters();
+                Ok(())
+            })?
+        })
+    }
+
+    fn requeue<'a>(&'a self, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move { self.queues.with(queue, |queue| queue.publish(message, usize::MAX))? })
+    }
+
+    fn peek<'a>(
+        &'a self,
+        queue: &'a str,
+        first: Option<&'a str>,
+        count: usize,
+    ) -> BoxFuture<'a, Result<Vec<(String, Message)>>> {
+        Box::pin(async move {
+            let first = first.map_or(Ok(0), parse_id)?;
+            Ok(self.queues.by_name.lock().get(queue).map(|queue| queue.messages.peek(first, count)).unwrap_or_default())
+        })
+    }
+
+    fn remove<'a>(&'a self, queue: &'a str, id: &'a str) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            let id = parse_id(id)?;
+            self.queues.with(queue, |queue| queue.messages.remove(id))?;
+            self.queues.emptied.notify_waiters();
+            Ok(())
+        })
+    }
+
+    fn logs(&self) -> Option<LogStore> {
+        Some(LogStore(Arc::clone(&self.logs) as _))
     }
 
     fn open<'a>(&'a self, queue: &'a str) -> BoxFuture<'a, Result<Box<dyn Source>>> {
@@ -172,7 +175,7 @@ impl Queues for MemoryBroker {
                     queue.messages.settle(delivery.receipt().parse().unwrap_or_default(), *settlement, now);
                 }
                 queue.changed.notify_waiters();
-                if queue.messages.len() == 0 {
+                if queue.messages.is_drained(now) {
                     self.queues.emptied.notify_waiters();
                 }
             })
@@ -203,11 +206,11 @@ impl Source for Reader {
                 let (deliveries, next_due) = self.queues.with(&self.name, |Queue { messages, .. }| {
                     let deliveries: Vec<_> =
                         iter::from_fn(|| messages.lease(self.id, now)).take(max_messages).collect();
-                    (deliveries, messages.delayed.keys().next().copied())
+                    (deliveries, messages.next_due())
                 })?;
                 match next_due {
                     _ if !deliveries.is_empty() || max_messages == 0 => return Ok(deliveries),
-                    Some((due, _)) => _ = self.queues.clock.timeout_at(due, changed).await,
+                    Some(due) => _ = self.queues.clock.timeout_at(due, changed).await,
                     None => changed.await,
                 }
             }
@@ -223,10 +226,7 @@ impl Drop for Reader {
     fn drop(&mut self) {
         // This cannot fail, since the queue exists.
         let _ = self.queues.with(&self.name, |Queue { messages, changed, .. }| {
-            let own = messages.leased.iter().filter(|(_, (reader, _))| *reader == self.id);
-            for receipt in own.map(|(receipt, _)| *receipt).collect::<Vec<_>>() {
-                messages.settle(receipt, Settlement::Retry(Duration::ZERO), Duration::ZERO);
-            }
+            messages.end_leases_of(self.id);
             changed.notify_waiters();
         });
     }
@@ -252,11 +252,11 @@ impl Registration {
         Ok(Self { queues, id, consumed, discarded: AtomicUsize::new(0) })
     }
 
-    /// Waits until all the consumed queues are empty, and [closes](Self::close) them in the same step.
+    /// Waits until all the consumed queues have nothing left that is due, and [closes](Self::close) them in the same step.
     pub(crate) async fn drain(&self) {
         loop {
             let emptied = self.queues.emptied.notified();
-            if self.close_if(|queue| queue.messages.len() == 0) {
+            if self.close_if(|queue| queue.messages.is_drained(self.queues.clock.now())) {
                 return;
             }
             emptied.await;
@@ -298,6 +298,6 @@ impl Registration {
     pub(crate) fn take_dead_letters(&self, queue: &str) -> Option<Result<Vec<Message>>> {
         let name = format!("{queue}.dlq");
         let are_kept = self.consumed.contains(&queue) && !self.consumed.contains(&&*name);
-        are_kept.then(|| self.queues.with(&name, |queue| iter::from_fn(|| queue.messages.ready.pop()).collect()))
+        are_kept.then(|| self.queues.with(&name, |queue| iter::from_fn(|| queue.messages.pop()).collect()))
     }
 }

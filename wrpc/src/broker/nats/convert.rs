@@ -31,10 +31,13 @@ pub(crate) fn token(prefix: &str, name: &str) -> String {
 }
 
 pub(super) fn read(message: async_nats::Message) -> Message {
-    let lines = message.headers.iter().flat_map(HeaderMap::iter);
-    let headers = lines
-        .flat_map(|(name, values)| values.iter().map(move |value| (intern(name.as_ref()), value.as_str().to_owned())));
-    Message { body: message.payload, headers: headers.collect(), reply_to: message.reply.map(Subject::into_string) }
+    let headers = message.headers.as_ref().map(read_headers).unwrap_or_default();
+    Message { body: message.payload, headers, reply_to: message.reply.map(Subject::into_string) }
+}
+
+pub(super) fn read_headers(headers: &HeaderMap) -> Vec<(Cow<'static, str>, String)> {
+    let lines = headers.iter().flat_map(|(name, values)| values.iter().map(move |value| (name, value)));
+    lines.map(|(name, value)| (intern(name.as_ref()), value.as_str().to_owned())).collect()
 }
 
 /// Line breaks in values become spaces.

@@ -1,8 +1,10 @@
-//! NATS as a bus, and as a keeper of queues.
+//! NATS as a bus, and as a keeper of queues and event logs.
 
 mod connection;
 mod convert;
+mod delayed;
 mod group;
+mod logs;
 mod queues;
 mod streams;
 mod subscription;
@@ -30,7 +32,8 @@ use crate::{Error, Result, util::crypto};
 /// How long [`NatsBroker::connect`] tries one server. After a hang, the first that it tries may be the one that hangs.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// NATS: a [`Bus`] on core NATS, and [`Queues`](crate::broker::Queues) on JetStream. Clones share its connections.
+/// NATS: a [`Bus`] on core NATS, and [`Queues`](crate::broker::Queues) and [event logs](crate::DurableLog) on JetStream.
+/// Clones share its connections.
 ///
 /// ```no_run
 /// # async fn example() -> wrpc::Result<()> {
@@ -50,8 +53,9 @@ struct NatsBrokerInner {
     servers: Vec<ServerAddr>,
     /// The second connection, for listeners, which is made when it is first needed.
     listening: OnceCell<Arc<Groups>>,
-    /// The queues whose replicas have been checked, each with the guard of the task that adds missing ones.
+    /// The streams whose replicas have been checked, each with the guard of the task that adds missing ones.
     replications: Mutex<HashMap<String, DropGuard>>,
+    writers: logs::Writers,
 }
 
 impl NatsBroker {
@@ -80,7 +84,8 @@ impl NatsBroker {
             None => options,
         };
         let manager = ConnectionManager::connect(options.clone(), servers.clone()).await?;
-        let inner = NatsBrokerInner { options, servers, listening: OnceCell::new(), replications: Mutex::default() };
+        let (listening, replications, writers) = Default::default();
+        let inner = NatsBrokerInner { options, servers, listening, replications, writers };
         Ok(Self { manager, inner: Arc::new(inner), lease: LEASE, replicas: 3 })
     }
 
@@ -91,7 +96,7 @@ impl NatsBroker {
         self
     }
 
-    /// Sets how many servers of a cluster hold each queue (3). A queue that has fewer gets more as soon as the cluster
+    /// Sets how many servers of a cluster hold each queue and feed (3). One that has fewer gets more as soon as the cluster
     /// can place them, and one that has more keeps them.
     #[must_use]
     pub fn replicas(mut self, replicas: usize) -> Self {

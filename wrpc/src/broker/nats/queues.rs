@@ -17,6 +17,7 @@ use futures_util::{
     FutureExt, StreamExt,
     future::{BoxFuture, join_all},
 };
+use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
@@ -27,14 +28,15 @@ use super::{
 };
 use crate::{
     Result,
-    broker::{Delivery, Message, Queues, Settlement, Source, unavailable, unique},
+    broker::{Delivery, LogStore, Message, Queues, Settlement, Source, parse_id, unavailable, unique},
+    util::Task,
 };
 
 const DURABLE: &str = "wrpc";
 const EARLIER_ATTEMPTS: &str = "x-wrpc-earlier-attempts";
-const MESSAGE_ID: &str = "Nats-Msg-Id";
+pub(super) const MESSAGE_ID: &str = "Nats-Msg-Id";
 /// Starts the id that a publisher gives a message so that it can send it again.
-const RETRY_ID: &str = "wrpc-retry-";
+pub(super) const RETRY_ID: &str = "wrpc-retry-";
 const ACK: Bytes = Bytes::from_static(b"+ACK");
 const NAK: Bytes = Bytes::from_static(b"-NAK");
 
@@ -65,7 +67,7 @@ impl NatsBroker {
         Ok(consumer.cached_info().config.ack_wait)
     }
 
-    async fn store(&self, queue: &str, mut message: Message) -> Result<()> {
+    pub(super) async fn store(&self, queue: &str, mut message: Message) -> Result<()> {
         let connection = self.manager.current();
         let deadline = Instant::now() + if connection.is_clustered { FAILOVER_TIMEOUT } else { Duration::ZERO };
         // With an id, the server keeps one copy however often this is tried. A message at the size limit goes without.
@@ -92,8 +94,22 @@ impl NatsBroker {
             }
             sleep(RETRY_DELAY).await;
         }
-        self.replicate(queue);
+        self.replicate(stream_name(queue));
         Ok(())
+    }
+
+    pub(super) async fn puller(&self, queue: &str) -> Result<Puller> {
+        Ok(Puller {
+            broker: self.clone(),
+            queue: queue.to_owned(),
+            lease: self.consumer(queue).await?,
+            next: format!("$JS.API.CONSUMER.MSG.NEXT.{}.{DURABLE}", stream_name(queue)).into(),
+            inbox: Inbox::open(self.manager.current()).await?,
+            requested: 0,
+            deadline: Instant::now(),
+            must_recreate: false,
+            mover: None,
+        })
     }
 
     /// Stores a copy, and returns the acknowledgement for the original.
@@ -113,20 +129,55 @@ impl Queues for NatsBroker {
 
     fn open<'a>(&'a self, queue: &'a str) -> BoxFuture<'a, Result<Box<dyn Source>>> {
         Box::pin(async move {
-            let lease = self.consumer(queue).await?;
+            let puller = self.puller(queue).await?;
             // Nothing else may touch the dead letters for a long time.
-            self.replicate(&format!("{queue}.dlq"));
-            Ok(Box::new(Puller {
-                broker: self.clone(),
-                queue: queue.to_owned(),
-                lease,
-                next: format!("$JS.API.CONSUMER.MSG.NEXT.{}.{DURABLE}", stream_name(queue)).into(),
-                inbox: Inbox::open(self.manager.current()).await?,
-                requested: 0,
-                deadline: Instant::now(),
-                must_recreate: false,
-            }) as _)
+            self.replicate(stream_name(&format!("{queue}.dlq")));
+            let mover = Task::spawn(self.clone().move_delayed(queue.to_owned()));
+            Ok(Box::new(Puller { mover: Some(mover), ..puller }) as _)
         })
+    }
+
+    fn publish_after<'a>(&'a self, delay: Duration, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
+        Box::pin(self.store_delayed(queue, message, delay))
+    }
+
+    fn requeue<'a>(&'a self, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move {
+            match self.store(queue, message.clone()).await {
+                // A full stream has room again once the original has left it.
+                Err(error) if error.causes().any(is_refusal) => {
+                    self.store_delayed(queue, message, Duration::ZERO).await
+                }
+                stored => stored,
+            }
+        })
+    }
+
+    fn peek<'a>(
+        &'a self,
+        queue: &'a str,
+        first: Option<&'a str>,
+        count: usize,
+    ) -> BoxFuture<'a, Result<Vec<(String, Message)>>> {
+        Box::pin(async move {
+            let (stream, mut next, mut messages) = (stream_name(queue), first.map_or(Ok(1), parse_id)?, Vec::new());
+            while messages.len() < count {
+                let request = json!({ "seq": next, "next_by_subj": subject(queue) });
+                let Some((sequence, mut message)) = self.get_message(&stream, &request).await? else { break };
+                take_own_headers(&mut message);
+                messages.push((sequence.to_string(), message));
+                next = sequence + 1;
+            }
+            Ok(messages)
+        })
+    }
+
+    fn remove<'a>(&'a self, queue: &'a str, id: &'a str) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move { self.delete_message(&stream_name(queue), parse_id(id)?).await })
+    }
+
+    fn logs(&self) -> Option<LogStore> {
+        Some(LogStore(Arc::new(self.clone())))
     }
 
     fn settle<'a>(&'a self, queue: &'a str, deliveries: &'a [(Delivery, Settlement)]) -> BoxFuture<'a, Result<()>> {
@@ -161,7 +212,7 @@ impl Queues for NatsBroker {
 
 /// Asks for messages by the pull protocol itself. The client's `Batch` waits for a batch to fill, and its `Stream` takes
 /// messages ahead, whose leases nobody would extend.
-struct Puller {
+pub(super) struct Puller {
     broker: NatsBroker,
     queue: String,
     lease: Duration,
@@ -172,6 +223,8 @@ struct Puller {
     deadline: Instant,
     /// Whether the server may have lost the consumer.
     must_recreate: bool,
+    /// Moves the queue's delayed messages into it.
+    mover: Option<Task>,
 }
 
 /// Where the answers to pull requests arrive.
@@ -259,6 +312,7 @@ impl Source for Puller {
 
     fn finish(&mut self) -> BoxFuture<'_, Vec<Delivery>> {
         Box::pin(async move {
+            drop(self.mover.take());
             let mut deliveries = Vec::new();
             while self.requested > 0 {
                 deliveries.extend(self.receive().await.unwrap_or_default());
@@ -274,6 +328,12 @@ fn delivery(message: async_nats::Message) -> Option<Delivery> {
     // `$JS.ACK.<stream>.<consumer>.<deliveries>` and four more tokens. A later form has two more in front.
     let position = if receipt.bytes().filter(|byte| *byte == b'.').count() == 8 { 4 } else { 6 };
     let deliveries: u32 = receipt.split(['.']).nth(position)?.parse().unwrap_or(u32::MAX);
+    let earlier = take_own_headers(&mut message);
+    Some(Delivery::new(message, deliveries.saturating_add(earlier), receipt))
+}
+
+/// Removes the headers that were added to store a message, and returns how many attempts came before this copy.
+fn take_own_headers(message: &mut Message) -> u32 {
     let earlier = message.take_header(EARLIER_ATTEMPTS).and_then(|count| count.parse().ok());
     if earlier.is_some() || message.header(MESSAGE_ID).is_some_and(|id| id.starts_with(RETRY_ID)) {
         message.take_header(MESSAGE_ID);
@@ -282,5 +342,5 @@ fn delivery(message: async_nats::Message) -> Option<Delivery> {
     for (name, _) in message.headers.iter_mut().filter(|(name, _)| name.starts_with("Nats-")) {
         *name = format!("x-wrpc-{}", name.to_ascii_lowercase()).into();
     }
-    Some(Delivery::new(message, deliveries.saturating_add(earlier.unwrap_or(0)), receipt))
+    earlier.unwrap_or(0)
 }

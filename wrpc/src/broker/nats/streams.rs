@@ -1,17 +1,28 @@
-//! Creates the JetStream stream of each queue, and keeps it replicated.
+//! Creates JetStream's streams, keeps them replicated, and reads and deletes single messages.
 
 use std::{error::Error, time::Duration};
 
 use async_nats::jetstream::{
     self, ErrorCode,
     context::CreateStreamErrorKind,
+    message::StreamMessage,
     response::Response,
-    stream::{self, DiscardPolicy, RetentionPolicy},
+    stream::{self, DiscardPolicy, RawMessage, RetentionPolicy},
 };
-use serde_json::Value;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
-use super::{NatsBroker, connection::ConnectionManager, convert::token};
+use super::{
+    NatsBroker,
+    connection::ConnectionManager,
+    convert::{read_headers, token},
+    delayed,
+};
+use crate::{
+    Result,
+    broker::{Message, unavailable},
+};
 
 /// How long to wait before a cluster is asked again for replicas that it could not place.
 const REPLICATION_RETRY: Duration = Duration::from_secs(5);
@@ -41,16 +52,22 @@ pub(super) fn is_refusal(error: &(dyn Error + 'static)) -> bool {
 }
 
 impl NatsBroker {
-    /// Gets or creates the stream, with as many of its replicas as can be placed. One that exists keeps its limits.
+    /// Gets or creates the stream of a queue.
     pub(super) async fn stream(&self, queue: &str) -> Result<stream::Stream, async_nats::Error> {
-        let mut config = stream::Config {
+        let config = stream::Config {
             name: stream_name(queue),
             subjects: vec![subject(queue)],
             retention: RetentionPolicy::WorkQueue,
             discard: DiscardPolicy::New,
-            num_replicas: self.replicas,
+            max_messages: if queue.ends_with(delayed::SUFFIX) { delayed::MAX_DELAYED } else { 0 },
             ..Default::default()
         };
+        self.get_or_create(config).await
+    }
+
+    /// Gets or creates a stream, with as many of its replicas as can be placed. One that exists keeps its limits.
+    pub(super) async fn get_or_create(&self, mut config: stream::Config) -> Result<stream::Stream, async_nats::Error> {
+        config.num_replicas = self.replicas;
         let stream = loop {
             match self.manager.current().jetstream.get_or_create_stream(&config).await {
                 Ok(stream) => break stream,
@@ -64,21 +81,21 @@ impl NatsBroker {
             }
         };
         if stream.cached_info().config.num_replicas < self.replicas {
-            self.inner.replications.lock().remove(queue);
-            self.replicate(queue);
+            self.inner.replications.lock().remove(&config.name);
+            self.replicate(config.name);
         }
         Ok(stream)
     }
 
-    /// Starts a task, once for each queue, that adds the replicas which the queue lacks.
-    pub(super) fn replicate(&self, queue: &str) {
+    /// Starts a task, once for each stream, that adds the replicas which the stream lacks.
+    pub(super) fn replicate(&self, name: String) {
         let mut replications = self.inner.replications.lock();
-        if self.replicas <= 1 || replications.contains_key(queue) {
+        if self.replicas <= 1 || replications.contains_key(&name) {
             return;
         }
-        let (manager, name, replicas) = (self.manager.clone(), stream_name(queue), self.replicas);
+        let (manager, replicas) = (self.manager.clone(), self.replicas);
         let stop = CancellationToken::new();
-        replications.insert(queue.to_owned(), stop.clone().drop_guard());
+        replications.insert(name.clone(), stop.clone().drop_guard());
         tokio::spawn(stop.run_until_cancelled_owned(async move {
             let mut failures = 0_u32;
             while let Err(error) = add_replicas(&manager, &name, replicas).await {
@@ -90,22 +107,74 @@ impl NatsBroker {
             }
         }));
     }
+
+    /// Changes settings of a stream.
+    pub(super) async fn update(&self, name: &str, settings: [(&str, Value); 2]) -> Result<(), async_nats::Error> {
+        edit_config(&self.manager, name, |info| {
+            settings.into_iter().for_each(|(setting, value)| info["config"][setting] = value);
+            true
+        })
+        .await
+    }
+
+    /// Gets the message that `request` asks for, with its sequence number, from the leader of the stream.
+    pub(super) async fn get_message(&self, stream: &str, request: &Value) -> Result<Option<(u64, Message)>> {
+        #[derive(Deserialize)]
+        struct Found {
+            message: RawMessage,
+        }
+        let found = ask::<Found>(&self.manager, format!("STREAM.MSG.GET.{stream}"), request).await;
+        let stored = found.and_then(|found| found.map(|found| StreamMessage::try_from(found.message)).transpose());
+        Ok(stored.map_err(unavailable)?.map(|stored| {
+            (stored.sequence, Message { headers: read_headers(&stored.headers), ..Message::new(stored.payload) })
+        }))
+    }
+
+    pub(super) async fn delete_message(&self, stream: &str, sequence: u64) -> Result<()> {
+        let request = json!({ "seq": sequence, "no_erase": true });
+        match ask::<Value>(&self.manager, format!("STREAM.MSG.DELETE.{stream}"), &request).await {
+            // The server has no code of its own for a message that is gone already.
+            Err(error) if self.get_message(stream, &json!({ "seq": sequence })).await?.is_some() => {
+                Err(unavailable(error))
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
-/// Edits the configuration as JSON, so that settings which the client does not know are kept.
-async fn add_replicas(manager: &ConnectionManager, name: &str, replicas: usize) -> Result<(), async_nats::Error> {
-    let jetstream = &manager.current().jetstream;
-    let mut info: Value = match jetstream.request(format!("STREAM.INFO.{name}"), &()).await? {
-        Response::Ok(info) => info,
-        Response::Err { error } if error.error_code() == ErrorCode::STREAM_NOT_FOUND => return Ok(()),
-        Response::Err { error } => return Err(error.into()),
-    };
-    let is_clustered = info["cluster"]["name"].is_string();
-    let is_lacking = |current: &&mut Value| is_clustered && current.as_u64() < Some(replicas as u64);
-    let Some(current) = info.pointer_mut("/config/num_replicas").filter(is_lacking) else { return Ok(()) };
-    *current = replicas.into();
-    match jetstream.request(format!("STREAM.UPDATE.{name}"), &info["config"]).await? {
-        Response::<Value>::Ok(_) => Ok(()),
+/// Makes a request of JetStream's API. Returns `None` if there is no such stream or message.
+async fn ask<T: DeserializeOwned>(
+    manager: &ConnectionManager,
+    subject: String,
+    request: &Value,
+) -> Result<Option<T>, async_nats::Error> {
+    const NOT_FOUND: [ErrorCode; 2] = [ErrorCode::STREAM_NOT_FOUND, ErrorCode::NO_MESSAGE_FOUND];
+    match manager.current().jetstream.request(subject, request).await? {
+        Response::Ok(answer) => Ok(Some(answer)),
+        Response::Err { error } if NOT_FOUND.contains(&error.error_code()) => Ok(None),
         Response::Err { error } => Err(error.into()),
     }
+}
+
+async fn add_replicas(manager: &ConnectionManager, name: &str, replicas: usize) -> Result<(), async_nats::Error> {
+    edit_config(manager, name, |info| {
+        let is_clustered = info["cluster"]["name"].is_string();
+        let is_lacking = |current: &&mut Value| is_clustered && current.as_u64() < Some(replicas as u64);
+        info.pointer_mut("/config/num_replicas").filter(is_lacking).map(|current| *current = replicas.into()).is_some()
+    })
+    .await
+}
+
+/// Edits the configuration in a stream's information as JSON, so that settings which the client does not know are kept.
+/// `edit` returns whether it has changed anything.
+async fn edit_config(
+    manager: &ConnectionManager,
+    name: &str,
+    edit: impl FnOnce(&mut Value) -> bool,
+) -> Result<(), async_nats::Error> {
+    let Some(mut info) = ask(manager, format!("STREAM.INFO.{name}"), &Value::Null).await? else { return Ok(()) };
+    if edit(&mut info) {
+        ask::<Value>(manager, format!("STREAM.UPDATE.{name}"), &info["config"]).await?;
+    }
+    Ok(())
 }

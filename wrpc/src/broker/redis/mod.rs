@@ -1,5 +1,7 @@
 //! Queues on Redis Streams. `script.lua` describes how they are stored.
 
+mod logs;
+
 use std::{
     fmt,
     sync::{Arc, LazyLock},
@@ -10,7 +12,7 @@ use futures_util::future::BoxFuture;
 use redis::{RedisResult, Value};
 use tokio::time::Instant;
 
-use super::{Delivery, LEASE, Message, Queues, Settlement, Source, unavailable};
+use super::{Delivery, LEASE, LogStore, Message, Queues, Settlement, Source, parse_id, unavailable};
 use crate::{
     Result,
     redis::{Connection, Script, has_code},
@@ -21,12 +23,15 @@ static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("scr
 /// The name of the group, and of its one consumer: leases go by time, so instances need no names of their own.
 const GROUP: &str = "wrpc";
 const BODY: &str = "body";
-/// How long a read blocks, and so how often retries and lapsed leases are looked for.
+/// How long a read blocks, and so how often retries, delayed messages and lapsed leases are looked for.
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How many arguments one run of the script takes: a multiple of three, and well within what Lua can unpack.
 const MAX_ARGS: usize = 3000;
+/// How many delayed messages may wait for one queue.
+const MAX_DELAYED: &str = "1000000";
 
-/// [`Queues`] on Redis Streams (Redis 6.2 or later, or Valkey; one server or a cluster). Clones share the connection.
+/// [`Queues`] and [event logs](crate::DurableLog) on Redis Streams (Redis 6.2 or later, or Valkey; one server or a
+/// cluster). Clones share the connection.
 ///
 /// ```no_run
 /// # async fn example() -> Result<(), Box<dyn std::error::Error>> {
@@ -71,27 +76,60 @@ impl RedisBroker {
         format!("{}:queue:{{{queue}}}", self.namespace)
     }
 
-    /// Returns the stream and its set of delayed entries. The braces keep both in one slot of a cluster.
-    fn keys(&self, queue: &str) -> [String; 2] {
-        [self.stream(queue), self.stream(queue) + ":delayed:v1"]
+    /// Returns the keys that the script takes. The braces keep them in one slot of a cluster.
+    fn keys(&self, queue: &str) -> [String; 4] {
+        ["", ":delayed:v1", ":scheduled:v1", ":waiting:v1"].map(|suffix| self.stream(queue) + suffix)
+    }
+
+    async fn run(&self, queue: &str, operation: &[&str], args: &[&[u8]]) -> Result<()> {
+        let args: Vec<_> = operation.iter().map(|word| word.as_bytes()).chain(args.iter().copied()).collect();
+        self.connection.eval(&SCRIPT, &self.keys(queue), &args).await.map_err(unavailable)
     }
 }
 
 impl Queues for RedisBroker {
     fn publish<'a>(&'a self, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let headers = message.headers.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
-            let fields: Vec<&[u8]> = [BODY.as_bytes(), &message.body].into_iter().chain(headers).collect();
             let stream = self.stream(queue);
-            match self.connection.query(&stream, redis::cmd("XADD").arg(&stream).arg("*").arg(&fields)).await {
+            match self.connection.query(&stream, redis::cmd("XADD").arg(&stream).arg("*").arg(fields(&message))).await {
                 // A dead letter takes the place of its message, which would otherwise keep a full queue from draining.
-                Err(error) if has_code(&error, "OOM") && queue.ends_with(".dlq") => {
-                    self.connection.eval(&SCRIPT, &self.keys(queue), &[&[&b"add"[..]], &fields[..]].concat()).await
-                }
-                added => added,
+                Err(error) if has_code(&error, "OOM") && queue.ends_with(".dlq") => self.requeue(queue, message).await,
+                added => added.map_err(unavailable),
             }
-            .map_err(unavailable)
         })
+    }
+
+    fn publish_after<'a>(&'a self, delay: Duration, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
+        // Both the delay and the server's time are rounded down, and the message must not be early.
+        let delay = (delay.as_millis() + 2).to_string();
+        Box::pin(async move { self.run(queue, &["schedule", MAX_DELAYED, &delay], &fields(&message)).await })
+    }
+
+    fn requeue<'a>(&'a self, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move { self.run(queue, &["add"], &fields(&message)).await })
+    }
+
+    fn peek<'a>(
+        &'a self,
+        queue: &'a str,
+        first: Option<&'a str>,
+        count: usize,
+    ) -> BoxFuture<'a, Result<Vec<(String, Message)>>> {
+        Box::pin(async move {
+            first.iter().flat_map(|id| id.splitn(2, '-')).try_for_each(|number| parse_id(number).map(drop))?;
+            let (stream, mut range) = (self.stream(queue), redis::cmd("XRANGE"));
+            range.arg(&stream).arg(first.unwrap_or("-")).arg("+").arg("COUNT").arg(count);
+            let entries = items(self.connection.query(&stream, &range).await.map_err(unavailable)?);
+            Ok(entries.into_iter().filter_map(read_entry).map(|(id, message, _)| (id, message)).collect())
+        })
+    }
+
+    fn remove<'a>(&'a self, queue: &'a str, id: &'a str) -> BoxFuture<'a, Result<()>> {
+        Box::pin(async move { self.run(queue, &["done", id], &[]).await })
+    }
+
+    fn logs(&self) -> Option<LogStore> {
+        Some(LogStore(Arc::new(self.clone())))
     }
 
     fn open<'a>(&'a self, queue: &'a str) -> BoxFuture<'a, Result<Box<dyn Source>>> {
@@ -118,11 +156,10 @@ impl Queues for RedisBroker {
                     Settlement::Release { attempt } => delay(attempt, Duration::ZERO),
                 }
             }
-            let (keys, delayed) = (self.keys(queue), delayed.iter().map(String::as_bytes).collect());
+            let delayed = delayed.iter().map(String::as_bytes).collect();
             for (operation, args) in [("done", done), ("extend", extended), ("delay", delayed)] {
                 for chunk in args.chunks(MAX_ARGS) {
-                    let args = [&[operation.as_bytes()], chunk].concat();
-                    self.connection.eval::<()>(&SCRIPT, &keys, &args).await.map_err(unavailable)?;
+                    self.run(queue, &[operation], chunk).await?;
                 }
             }
             Ok(())
@@ -138,7 +175,7 @@ impl fmt::Debug for RedisBroker {
 
 struct Stream {
     connection: Connection,
-    keys: [String; 2],
+    keys: [String; 4],
     lease: Duration,
 }
 
@@ -147,7 +184,7 @@ impl Stream {
         self.connection.eval(&SCRIPT, &self.keys, &[b"create"]).await
     }
 
-    /// Takes the retries that are due and the messages of dead instances.
+    /// Queues the delayed messages that are due, and takes the retries that are due and the messages of dead instances.
     async fn reclaim(&self, max_count: usize) -> RedisResult<Vec<Value>> {
         let (max_count, lease) = (max_count.to_string(), self.lease.as_millis().to_string());
         self.connection
@@ -171,7 +208,10 @@ impl Stream {
 
     async fn read(self: Arc<Self>, max_count: usize, reclaims: bool) -> Result<Vec<Delivery>> {
         match if reclaims { self.reclaim(max_count).await } else { self.read_new(max_count).await } {
-            Ok(entries) => Ok(entries.into_iter().filter_map(delivery).collect()),
+            Ok(entries) => {
+                let entries = entries.into_iter().filter_map(read_entry);
+                Ok(entries.map(|(id, message, attempt)| Delivery::new(message, attempt, id)).collect())
+            }
             Err(error) => {
                 // A server that restarted without persistence has lost the group. If this fails, so does the next read.
                 if !error.is_io_error() {
@@ -235,8 +275,13 @@ fn text(value: Value) -> String {
     String::from_utf8(bytes(value)).unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned())
 }
 
+fn fields(message: &Message) -> Vec<&[u8]> {
+    let headers = message.headers.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
+    [BODY.as_bytes(), &message.body].into_iter().chain(headers).collect()
+}
+
 /// Reads an id, its fields, and the attempt if it is not the first.
-fn delivery(entry: Value) -> Option<Delivery> {
+fn read_entry(entry: Value) -> Option<(String, Message, u32)> {
     let mut parts = items(entry).into_iter();
     let (id, mut fields) = (text(parts.next()?), items(parts.next()?).into_iter());
     let attempt = if let Some(Value::Int(attempt)) = parts.next() { attempt.try_into().unwrap_or(u32::MAX) } else { 1 };
@@ -253,5 +298,5 @@ fn delivery(entry: Value) -> Option<Delivery> {
         serde_json::Value::Object(fields.collect()).to_string().into()
     });
     message.body = body.into();
-    Some(Delivery::new(message, attempt, id))
+    Some((id, message, attempt))
 }

@@ -1,7 +1,10 @@
 -- A queue is a stream with one group. An entry stays in the stream until it is done; the group's count of its
 -- deliveries is its attempt. One that waits for a retry is out of the group's pending list and in the sorted set
 -- `delayed`, as "<id> <attempt>", scored by when it is due.
-local stream, delayed = KEYS[1], KEYS[2]
+--
+-- A message that is published with a delay waits in the stream `waiting`, and its id there in the sorted set `scheduled`.
+-- A consumer moves it to the queue when it is due.
+local stream, delayed, scheduled, waiting = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
 local operation, group = ARGV[1], 'wrpc'
 
 local function now()
@@ -15,6 +18,22 @@ local function write_even_if_full()
   redis.call('ZREM', delayed, '')
 end
 
+-- Redis does nothing else meanwhile, so one run moves only so many messages and bytes.
+local function move_scheduled()
+  local bytes = 0
+  for _, id in ipairs(redis.call('ZRANGEBYSCORE', scheduled, '-inf', now(), 'LIMIT', 0, 1000)) do
+    write_even_if_full()
+    local entry = redis.call('XRANGE', waiting, id, id)[1]
+    if entry then
+      redis.call('XADD', stream, '*', unpack(entry[2]))
+      redis.call('XDEL', waiting, id)
+      bytes = bytes + #entry[2][2]
+    end
+    redis.call('ZREM', scheduled, id)
+    if bytes > 8 * 1024 * 1024 then break end
+  end
+end
+
 if operation == 'create' then
   write_even_if_full()
   local created = redis.pcall('XGROUP', 'CREATE', stream, group, 0, 'MKSTREAM')
@@ -22,6 +41,12 @@ if operation == 'create' then
 elseif operation == 'add' then -- fields and values
   write_even_if_full()
   redis.call('XADD', stream, '*', unpack(ARGV, 2))
+elseif operation == 'schedule' then -- the most that may wait, the delay in milliseconds, fields and values
+  if redis.call('ZCARD', scheduled) >= tonumber(ARGV[2]) then
+    return redis.error_reply('ERR ' .. ARGV[2] .. ' delayed messages already wait for this queue')
+  end
+  local id = redis.call('XADD', waiting, '*', unpack(ARGV, 4))
+  redis.call('ZADD', scheduled, now() + ARGV[3], id)
 elseif operation == 'done' then -- ids
   redis.call('XACK', stream, group, unpack(ARGV, 2))
   redis.call('XDEL', stream, unpack(ARGV, 2))
@@ -39,6 +64,7 @@ elseif operation == 'delay' then -- an id, its next attempt and a wait in millis
     end
   end
 elseif operation == 'reclaim' then -- how many, and the lease in milliseconds
+  move_scheduled()
   local max_count, claimed = tonumber(ARGV[2]), {}
   local function claim(id, attempt)
     local entry = redis.call('XCLAIM', stream, group, group, 0, id, 'FORCE', 'RETRYCOUNT', attempt)[1]

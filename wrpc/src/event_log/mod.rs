@@ -1,10 +1,16 @@
-//! A bounded log that subscribers can resume from.
+//! Bounded logs that subscribers can resume from.
+
+mod cache;
+mod durable;
+mod tail;
 
 use std::{collections::VecDeque, fmt};
 
 use futures_util::{Stream, stream};
 use tokio::sync::watch;
 
+pub use self::durable::{DurableLog, Feed};
+pub(crate) use self::tail::Tails;
 use crate::{Context, Error, Result, Tracked};
 
 /// The latest values of a feed, so that a subscriber that comes back misses none and sees none twice.
@@ -12,6 +18,8 @@ use crate::{Context, Error, Result, Tracked};
 /// Failing that, it gets a 410 with the reason `cannot_resume` instead of a silent gap: its last event id is
 /// too old or from another log, as after a restart, or it has fallen behind by more than the log holds. Clones share
 /// one log.
+///
+/// It lives in this process. To resume on another node or after a deploy, use a [`DurableLog`].
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> wrpc::Result<()> {
