@@ -1,6 +1,9 @@
 //! The unit that the benchmarks call, written as any user would write it.
 
+mod server;
+
 use futures_util::{Stream, stream};
+pub use server::Server;
 pub use workload::{Document, Embedding, Payload};
 use wrpc::{Context, Result, unit};
 

@@ -3,8 +3,6 @@
 //! It starts its own `nats-server` and `redis-server` on loopback. Options: `--messages N`, `--rounds N`, `--only NAME`.
 
 use std::{
-    net::{TcpListener, TcpStream},
-    process::{Child, Command, Stdio},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -16,14 +14,13 @@ use async_nats::{HeaderMap, jetstream};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use redis::streams::{StreamReadOptions, StreamReadReply};
 use serde::{Deserialize, Serialize};
-use tempfile::TempDir;
 use tokio::sync::Notify;
 use wrpc::{
     Router,
     broker::{Binding, NatsBroker, Publisher, Queues, RedisBroker},
     unit,
 };
-use wrpc_bench::{Bench, Payload};
+use wrpc_bench::{Bench, Payload, Server};
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -284,41 +281,5 @@ impl Backlog<'_> {
         let time = start.elapsed();
         pipe.exec_async(&mut connection).await?;
         Ok(time)
-    }
-}
-
-/// A server that ends when this is dropped.
-struct Server {
-    process: Child,
-    port: u16,
-    _files: TempDir,
-}
-
-impl Server {
-    /// `options` end with the one that takes the port.
-    async fn start(program: &str, options: &[&str]) -> Result<Self> {
-        let (port, files) = (TcpListener::bind("127.0.0.1:0")?.local_addr()?.port(), TempDir::new()?);
-        let mut command = Command::new(program);
-        command.args(options).arg(port.to_string()).current_dir(&files).stdout(Stdio::null()).stderr(Stdio::null());
-        let process = command.spawn().map_err(|error| format!("cannot start {program}: {error}"))?;
-        let server = Self { process, port, _files: files };
-        for _ in 0..500 {
-            if TcpStream::connect(("127.0.0.1", port)).is_ok() {
-                return Ok(server);
-            }
-            tokio::time::sleep(Duration::from_millis(20)).await;
-        }
-        Err(format!("{program} does not listen").into())
-    }
-
-    fn url(&self, scheme: &str) -> String {
-        format!("{scheme}://127.0.0.1:{}", self.port)
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
     }
 }

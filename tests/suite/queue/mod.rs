@@ -1,11 +1,14 @@
-//! Queues and their consumers.
+//! Queues and their consumers, and the event logs on the same brokers.
 
 mod bounds;
 mod conformance;
 mod consumers;
 mod crashes;
+mod feeds;
 mod foreign;
+mod jobs;
 mod memory;
+mod nodes;
 mod pacing;
 mod throttling;
 
@@ -34,7 +37,8 @@ impl Server {
     }
 
     async fn redis() -> Self {
-        Self::Redis(Redis::with_options(&["--appendonly", "yes"]).await)
+        // With the default of `everysec`, a slow disk makes Redis answer before it writes, and a kill then loses that.
+        Self::Redis(Redis::with_options(&["--appendonly", "yes", "--appendfsync", "no"]).await)
     }
 
     fn url(&self) -> String {

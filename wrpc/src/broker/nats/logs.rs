@@ -2,17 +2,25 @@
 //!
 //! A stream is costly, above all on a cluster, while a subject is cheap. An entry is stored only if the one that it names
 //! is still the last of its subject, which is what keeps writers on several nodes in one order.
+//!
+//! A cluster of NATS 2.9 checks that before it replicates the entry, so two writers can both pass. An entry's message id
+//! therefore names its predecessor too, and the server drops the second as a duplicate.
 
 use std::{
     collections::HashSet,
+    error::Error,
     hash::{BuildHasher, RandomState},
     time::Duration,
 };
 
 use async_nats::{
     HeaderMap,
-    header::NATS_EXPECTED_LAST_SUBJECT_SEQUENCE,
-    jetstream::{context::PublishErrorKind, stream},
+    header::{NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, NATS_MESSAGE_ID},
+    jetstream::{
+        self, ErrorCode,
+        context::{PublishError, PublishErrorKind},
+        stream,
+    },
 };
 use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
 use parking_lot::Mutex;
@@ -30,6 +38,8 @@ use crate::{
 
 /// The subject on which writers announce the logs that they have changed.
 const CHANGES: &str = "wrpc.logs";
+/// How long the server remembers a message id. That must cover the time that an entry takes to be replicated.
+const DUPLICATE_WINDOW: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Writers {
@@ -61,16 +71,19 @@ impl NatsBroker {
             subjects: vec![subject_prefix(log) + ".*"],
             max_messages_per_subject: log.max_entries() as i64,
             max_age: log.max_age,
-            // No entry has a message id, and the server refuses a window that is longer than `max_age`.
-            duplicate_window: Duration::from_secs(1),
+            // The server refuses a window that is longer than `max_age`.
+            duplicate_window: DUPLICATE_WINDOW.min(log.max_age),
             ..Default::default()
         };
         let stream = self.get_or_create(config.clone()).await.map_err(unavailable)?;
         let current = &stream.cached_info().config;
         if (current.max_messages_per_subject, current.max_age) != (config.max_messages_per_subject, config.max_age) {
-            let (entries, age) = (config.max_messages_per_subject, config.max_age.as_nanos() as u64);
-            let retention = [("max_msgs_per_subject", entries.into()), ("max_age", age.into())];
-            self.update(&config.name, retention).await.map_err(unavailable)?;
+            let retention = [
+                ("max_msgs_per_subject", log.max_entries()),
+                ("max_age", config.max_age.as_nanos() as u64),
+                ("duplicate_window", config.duplicate_window.as_nanos() as u64),
+            ];
+            self.update(&config.name, &retention).await.map_err(unavailable)?;
         }
         self.inner.writers.configured.lock().insert(log.feed);
         Ok(())
@@ -97,9 +110,11 @@ impl NatsBroker {
             let mut headers = HeaderMap::new();
             headers.insert(ENTRY_HEADER, entry.header());
             headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, entry.previous.sequence.to_string());
+            headers.insert(NATS_MESSAGE_ID, format!("{}@{}", subject(log), entry.previous.sequence));
             let connection = self.manager.current();
             let sent = connection.jetstream.publish_with_headers(subject(log), headers, entry.body.clone());
             match async { sent.await?.await }.await {
+                Ok(ack) if ack.duplicate => {}
                 Ok(ack) => {
                     entry.position.sequence = ack.sequence;
                     // Followers also poll, so a lost announcement only delays them.
@@ -110,11 +125,18 @@ impl NatsBroker {
                     PublishErrorKind::WrongLastSequence => {}
                     PublishErrorKind::StreamNotFound => _ = configured.lock().remove(log.feed),
                     PublishErrorKind::MaxPayloadExceeded => return Err(self.too_large()),
+                    _ if is_conflict(&error) => {}
                     _ => return Err(unavailable(error)),
                 },
             }
         }
     }
+}
+
+/// Whether a server later than 2.9 says that a rival entry is still being replicated.
+fn is_conflict(error: &PublishError) -> bool {
+    let code = error.source().and_then(|cause| cause.downcast_ref()).map(jetstream::Error::error_code);
+    code == Some(ErrorCode::STREAM_DUPLICATE_MESSAGE_CONFLICT)
 }
 
 fn has_room(batch: &[Entry], max_entries: usize) -> bool {

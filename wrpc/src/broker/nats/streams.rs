@@ -109,9 +109,9 @@ impl NatsBroker {
     }
 
     /// Changes settings of a stream.
-    pub(super) async fn update(&self, name: &str, settings: [(&str, Value); 2]) -> Result<(), async_nats::Error> {
+    pub(super) async fn update(&self, name: &str, settings: &[(&str, u64)]) -> Result<(), async_nats::Error> {
         edit_config(&self.manager, name, |info| {
-            settings.into_iter().for_each(|(setting, value)| info["config"][setting] = value);
+            settings.iter().for_each(|&(setting, value)| info["config"][setting] = value.into());
             true
         })
         .await
