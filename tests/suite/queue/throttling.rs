@@ -231,6 +231,8 @@ async fn a_message_waits_in_a_queue_that_is_full() {
         jobs.pass(HOUR).await;
     }
     assert_eq!(dead_letters(&*queues, "scripted", 1).await[0].header("x-wrpc-dead-reason"), Some("429 No luck"));
+    let stream = nats.jetstream().await.get_stream("wrpc_scripted").await.unwrap();
+    assert!(stream.cached_info().state.last_sequence > 1, "the queue took copies back");
 }
 
 #[tokio::test]

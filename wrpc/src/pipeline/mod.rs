@@ -79,15 +79,19 @@ impl<'a> Pipeline<'a> {
     /// Runs the call. `args` is awaited only if the caller gets that far.
     #[inline]
     pub(crate) async fn run(&self, args: impl Future<Output = Result<Args>>) -> Result<Output> {
-        let outcome = {
+        let mut outcome = {
             let mut steps = pin!(panics::contain(self.steps(args)).fuse());
             match poll_fn(|task| Poll::Ready(steps.as_mut().poll(task))).await {
                 Poll::Ready(outcome) => outcome,
                 Poll::Pending => Box::pin(self.supervise(steps)).await,
             }
         };
+        let released = self.member.plan.has_leases().then(|| self.release_leases(&mut outcome));
         if let Some(last_hooks) = self.finish(outcome.as_ref().err()) {
             last_hooks.await;
+        }
+        if let Some(released) = released {
+            released.await;
         }
         outcome
     }

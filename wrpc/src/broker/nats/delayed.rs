@@ -27,8 +27,6 @@ pub(super) const MAX_DELAYED: i64 = 100_000;
 const DUE: &str = "x-wrpc-due";
 /// How often a consumer looks whether its queue has had a delayed message yet, or tries again after a failure.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
-/// How long a message that is due waits if its queue is full.
-const RETRY_DELAY: Duration = Duration::from_millis(250);
 const BATCH: usize = 256;
 
 impl NatsBroker {
@@ -61,20 +59,22 @@ impl NatsBroker {
             None => source.insert(Box::new(self.puller(delayed).await?)),
         };
         let deliveries = source.fetch(BATCH).await?;
-        let settlements = join_all(deliveries.iter().map(|delivery| self.move_if_due(queue, delivery))).await;
-        self.settle(delayed, &deliveries.into_iter().zip(settlements).collect::<Vec<_>>()).await
+        let outcomes = join_all(deliveries.iter().map(|delivery| self.move_if_due(queue, delivery))).await;
+        let settlements = outcomes.iter().map(|outcome| *outcome.as_ref().unwrap_or(&Settlement::Retry(POLL_INTERVAL)));
+        self.settle(delayed, &deliveries.into_iter().zip(settlements).collect::<Vec<_>>()).await?;
+        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop))
     }
 
-    async fn move_if_due(&self, queue: &str, delivery: &Delivery) -> Settlement {
+    async fn move_if_due(&self, queue: &str, delivery: &Delivery) -> Result<Settlement> {
         let mut message = delivery.message().clone();
         let header = message.take_header(DUE).unwrap_or_default();
         if let Some((due, id)) = header.split_once(' ') {
             if let Some(wait) = Duration::from_millis(due.parse().unwrap_or(0)).checked_sub(now()) {
-                return Settlement::Retry(wait);
+                return Ok(Settlement::Retry(wait));
             }
             message = message.with_header(MESSAGE_ID, id);
         }
-        self.store(queue, message).await.map_or(Settlement::Retry(RETRY_DELAY), |()| Settlement::Done)
+        self.store(queue, message).await.map(|()| Settlement::Done)
     }
 }
 

@@ -25,7 +25,10 @@ use async_nats::{
 use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
 use parking_lot::Mutex;
 use serde_json::json;
-use tokio::{sync::Mutex as AsyncMutex, time::timeout};
+use tokio::{
+    sync::Mutex as AsyncMutex,
+    time::{sleep, timeout},
+};
 
 use super::{NatsBroker, connection::CONFIRM_TIMEOUT, convert::token, disconnected};
 use crate::{
@@ -40,6 +43,8 @@ use crate::{
 const CHANGES: &str = "wrpc.logs";
 /// How long the server remembers a message id. That must cover the time that an entry takes to be replicated.
 const DUPLICATE_WINDOW: Duration = Duration::from_secs(30);
+/// How long a writer that was refused waits if the log has not grown since.
+const RETRY_DELAY: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 pub(super) struct Writers {
@@ -102,11 +107,15 @@ impl NatsBroker {
     async fn append_in_turn(&self, log: &Log, entry: Entry) -> Result<Entry> {
         let Writers { configured, turns, hasher } = &self.inner.writers;
         let _turn = turns[hasher.hash_one((log.feed, &log.key)) as usize % turns.len()].lock().await;
+        let mut tried_after = None;
         loop {
             if !configured.lock().contains(log.feed) {
                 self.configure(log).await?;
             }
             let mut entry = entry.clone().after(self.entry(log, None).await?.as_ref());
+            if tried_after.replace(entry.previous.sequence) == Some(entry.previous.sequence) {
+                sleep(RETRY_DELAY).await;
+            }
             let mut headers = HeaderMap::new();
             headers.insert(ENTRY_HEADER, entry.header());
             headers.insert(NATS_EXPECTED_LAST_SUBJECT_SEQUENCE, entry.previous.sequence.to_string());
@@ -136,7 +145,7 @@ impl NatsBroker {
 /// Whether a server later than 2.9 says that a rival entry is still being replicated.
 fn is_conflict(error: &PublishError) -> bool {
     let code = error.source().and_then(|cause| cause.downcast_ref()).map(jetstream::Error::error_code);
-    code == Some(ErrorCode::STREAM_DUPLICATE_MESSAGE_CONFLICT)
+    matches!(code, Some(ErrorCode::STREAM_DUPLICATE_MESSAGE_CONFLICT | ErrorCode::STREAM_WRONG_LAST_SEQUENCE_CONSTANT))
 }
 
 fn has_room(batch: &[Entry], max_entries: usize) -> bool {

@@ -145,9 +145,7 @@ impl Queues for NatsBroker {
         Box::pin(async move {
             match self.store(queue, message.clone()).await {
                 // A full stream has room again once the original has left it.
-                Err(error) if error.causes().any(is_refusal) => {
-                    self.store_delayed(queue, message, Duration::ZERO).await
-                }
+                Err(error) if error.causes().any(is_refusal) => self.store_delayed(queue, message, RETRY_DELAY).await,
                 stored => stored,
             }
         })
