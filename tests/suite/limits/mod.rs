@@ -2,7 +2,9 @@
 
 mod addresses;
 mod answers;
+mod changes;
 mod concurrency;
+mod console;
 mod consumers;
 mod credentials;
 mod failures;

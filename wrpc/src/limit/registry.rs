@@ -70,7 +70,9 @@ pub(super) mod duration {
         value.map(|duration| humantime::format_duration(duration).to_string()).serialize(serializer)
     }
 
-    pub(in crate::limit) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Duration>, D::Error> {
+    pub(in crate::limit) fn deserialize<'de, D: Deserializer<'de>>(
+        deserializer: D,
+    ) -> Result<Option<Duration>, D::Error> {
         let parse = |text: String| {
             let mistake = match humantime::parse_duration(&text) {
                 Ok(_) if text.contains('M') => "`M` could be minutes or months; write `m` or `months`".to_owned(),
