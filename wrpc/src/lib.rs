@@ -109,7 +109,7 @@ pub use http;
 pub use macros::{ApiError, consumer, event, procedure, subscription, unit};
 pub use pipeline::Unit;
 pub use protocol::{Blob, Error, Event, Result, ResultExt, Tracked};
-pub use rooms::{Audience, ConnectionId, Rooms};
+pub use rooms::{Audience, ConnectionId, Presence, PresenceEvent, Rooms};
 pub use router::{Introspection, Router};
 #[cfg(all(feature = "http", feature = "tls"))]
 pub use server::Tls;

@@ -73,6 +73,11 @@ bounds! {
     STREAMS: "open streams", "Too many streams are open on this connection", 429, "too_many_calls";
     UNREAD_STREAMS: "unread streams", "Too much of a connection's streams is unread, and one is refused";
     ROOMS: "Bounds::rooms_per_connection", "This connection is in too many rooms", 429, "too_many_rooms";
+    TRACKS: "tracks", "Presence is at capacity";
+    TRACKS_PER_ADDRESS: "tracks per address", "This address is tracked in too many rooms", 429, "too_many_rooms";
+    PRESENCE_LIST: "presence list", "The room is full", 429, "room_full";
+    UNREAD_BY_LISTENER: "unread by a listener", "A listener was too far behind, and has missed events", 503, "overflow";
+    NODES: "nodes", "Too many nodes share the backplane, and the presence of one is ignored";
     WASTED: "Bounds::wasted_per_second", "A connection floods, and is closed";
     UNREAD_BYTES: "Bounds::unread_bytes", "A connection is too far behind with its events, and is closed";
     UNREAD_TIMEOUT: "Bounds::unread_timeout", "A connection reads too slowly, and is closed";

@@ -197,7 +197,7 @@ impl RouterBuilder {
         let relay = self.backplane.map(|backplane| Relay::start(backplane, &self.clock));
         let services = Services {
             sessions: Sessions::new(self.sessions, &self.clock, relay.clone()),
-            rooms: Rooms::new(self.bounds.rooms_per_connection, relay),
+            rooms: Rooms::new(&self.bounds, &self.clock, relay),
             load: Load::new(&self.bounds, &self.clock),
             token_header: self.token_header,
             state: self.state,

@@ -1,5 +1,7 @@
 //! What a handler can do with its caller's session and rooms.
 
+use serde::Serialize;
+
 use super::{Context, Disposition};
 use crate::{
     Audience, Error, Identity, Result, Rooms, Session,
@@ -68,19 +70,36 @@ impl Context {
     /// Puts the caller's connection in a room, and tells whether it was not there yet.
     ///
     /// It stays until it leaves, disconnects, loses a role, or stops being signed in as the same user. Over plain HTTP
-    /// this is a 400.
+    /// this is a 400, and after an [eviction](Audience::leave) during this call a 403.
     pub fn join(&self, room: &str) -> Result<bool> {
         self.connection().require_persistent()?;
-        let joined = self.rooms().join(self.connection().id(), room)?;
-        // The session that let this call in may have ended, or lost a role, while the handler ran.
+        let joined = self.rooms().admit(self.connection().joiner(self.call_state()), room)?;
+        self.stay_if_signed_in(room).map(|()| joined)
+    }
+
+    /// [Joins](Self::join) a room, and shows the caller in its [presence](Rooms::presence) with this data.
+    ///
+    /// Tracking again replaces the data. The caller is shown until it leaves the room. If subscriptions have tracked it,
+    /// it also stops being shown when the last of them ends, and then leaves the room unless it has joined it too.
+    ///
+    /// Data of more than 4 KiB as JSON is a 413. It is a 429 if the room's list would grow past
+    /// [`Bounds::message_bytes`](crate::Bounds::message_bytes). An address and the server each hold four times as many
+    /// tracks as they may have connections, and more is a 429 and a 503.
+    pub fn track(&self, room: &str, data: impl Serialize) -> Result<()> {
+        self.connection().track(self.call_state(), room, &data)?;
+        self.stay_if_signed_in(room)
+    }
+
+    /// The session that let this call in may have ended, or lost a role, while the handler ran.
+    fn stay_if_signed_in(&self, room: &str) -> Result<()> {
         if self.session().is_some_and(|then| !self.connection().session().is_some_and(|now| now.covers(&then))) {
             self.leave(room);
             return Err(session_expired());
         }
-        Ok(joined)
+        Ok(())
     }
 
-    /// Takes the caller's connection out of a room, and tells whether it was there.
+    /// Takes the caller's connection out of a room and its presence, and tells whether it was there.
     pub fn leave(&self, room: &str) -> bool {
         self.rooms().leave(self.connection().id(), room)
     }

@@ -17,6 +17,8 @@ const ENTRY_HEADER_BYTES: usize = 9;
 pub(crate) enum Topic {
     Event = 0,
     Ending = 1,
+    /// Presence and evictions. Version 0.1.0 skips it.
+    Rooms = 2,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,6 +85,11 @@ impl<'a> Batch<'a> {
             entries.push(Entry { topic, head: rest.split_off(..head)?, body: rest.split_off(..body)? });
         }
         Some(Self { sender, first, entries })
+    }
+
+    /// The number of the entry that follows it.
+    pub(super) fn end(&self) -> u64 {
+        self.first.saturating_add(self.entries.len() as u64)
     }
 }
 

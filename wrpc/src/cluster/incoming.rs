@@ -41,8 +41,10 @@ pub(crate) trait TopicHandler: Send + Sync {
 
 #[derive(Default)]
 pub(super) struct Incoming {
-    handlers: [OnceLock<Weak<dyn TopicHandler>>; 2],
+    handlers: [OnceLock<Weak<dyn TopicHandler>>; 3],
     subscribed: watch::Sender<bool>,
+    /// The number after the last of this node's own entries that has come back.
+    pub(super) echoed: watch::Sender<u64>,
 }
 
 impl Incoming {
@@ -73,7 +75,7 @@ impl Incoming {
                     continue;
                 };
                 match Batch::read(&message) {
-                    Some(batch) if batch.sender == own_id => {}
+                    Some(batch) if batch.sender == own_id => _ = self.echoed.send_replace(batch.end()),
                     Some(batch) => self.deliver(&batch, &mut senders),
                     None => count_lost("unreadable", 1),
                 }
@@ -136,7 +138,7 @@ impl Senders {
     /// Returns how many entries are missing before this batch, or `None` if it is a duplicate or has been overtaken.
     fn advance(&mut self, batch: &Batch<'_>) -> Option<u64> {
         let gap = self.0.get(&batch.sender).map_or(Some(0), |(next, _)| batch.first.checked_sub(*next))?;
-        self.0.insert(batch.sender, (batch.first.saturating_add(batch.entries.len() as u64), Instant::now()));
+        self.0.insert(batch.sender, (batch.end(), Instant::now()));
         if self.0.len() > MAX_SENDERS {
             let (&quietest, _) = self.0.iter().min_by_key(|(_, (_, last_seen))| *last_seen)?;
             self.0.remove(&quietest);

@@ -1,4 +1,4 @@
-//! Several nodes as one: the backplane that carries events, and the endings of sessions, between them.
+//! Several nodes as one: the backplane that carries events, presence, evictions and the endings of sessions.
 //!
 //! | Backplane | Feature |
 //! |-|-|

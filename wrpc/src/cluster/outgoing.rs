@@ -20,7 +20,7 @@ const MAX_BATCH_BYTES: usize = 64 << 10;
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
 pub(super) struct Outgoing {
-    sender: u64,
+    pub(super) sender: u64,
     queue: Mutex<Queue>,
     filled: Notify,
     /// Every entry below this number has been published or lost.
@@ -61,9 +61,14 @@ impl Outgoing {
         self.filled.notify_one();
     }
 
+    /// The number of the next entry.
+    pub(super) fn next(&self) -> u64 {
+        self.queue.lock().next
+    }
+
     /// Waits until all that was pushed so far has been published or lost.
     pub(super) async fn flush(&self) {
-        let next = self.queue.lock().next;
+        let next = self.next();
         drop(self.settled.subscribe().wait_for(|settled| *settled >= next).await);
     }
 
@@ -85,7 +90,7 @@ impl Outgoing {
                 }
             }
             let work = async {
-                while self.queue.lock().next == numbers.end {
+                while self.next() == numbers.end {
                     self.filled.notified().await;
                 }
             };

@@ -38,6 +38,10 @@ impl Relay {
         Arc::new(Self { outgoing, incoming, _tasks })
     }
 
+    pub(crate) fn id(&self) -> u64 {
+        self.outgoing.sender
+    }
+
     /// Gives `handler` the other nodes' entries on `topic`.
     pub(crate) fn listen(&self, topic: Topic, handler: Weak<dyn TopicHandler>) {
         self.incoming.set_handler(topic, handler);
@@ -51,6 +55,17 @@ impl Relay {
 
     pub(crate) async fn subscribed(&self) {
         self.incoming.subscribed().await;
+    }
+
+    /// A number that grows while this node receives its own entries.
+    pub(crate) fn echoed(&self) -> u64 {
+        *self.incoming.echoed.borrow()
+    }
+
+    /// Waits until the last entry that was sent, or a later one, has come back from the backplane.
+    pub(crate) async fn echo(&self) {
+        let next = self.outgoing.next();
+        drop(self.incoming.echoed.subscribe().wait_for(|echoed| *echoed >= next).await);
     }
 
     /// Waits until all that was sent so far has been published or lost.

@@ -165,7 +165,7 @@ impl Connection {
             (Some(old), Some(new)) if old.user() == new.user() => check_role(role, new),
             (Some(_), _) => Err(session_expired()),
         });
-        if self.is_persistent() {
+        if self.is_watched() {
             self.services().rooms.set_user(self.id(), session.as_ref().map(|session| session.user()), is_demoted);
         }
         drop(state);

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::{Connection, order::Ticket};
+use super::{Connection, order::Ticket, subscription::SubscriptionState};
 use crate::{Error, Session, protocol::Id};
 
 /// A call's context, as its connection knows it.
@@ -16,7 +16,11 @@ pub(crate) struct CallState {
     id: Option<Id>,
     session: Mutex<Option<Session>>,
     cancel: OnceLock<Cancel>,
-    on_cancel: Notify,
+    /// Is notified of a cancellation, and when a subscription is suspended or may go on.
+    changed: Notify,
+    /// How many evictions there had been when the call began.
+    evictions: u64,
+    subscription: SubscriptionState,
     /// For a subscription, the ticket of its `unsubscribe`, behind which later packets wait until it has stopped.
     unsubscribe: OnceLock<Box<Ticket>>,
 }
@@ -32,8 +36,9 @@ pub(crate) enum Cancel {
 impl CallState {
     #[inline]
     pub(crate) fn new(connection: &Connection, id: Option<Id>) -> Self {
-        let (session, cancel, on_cancel, unsubscribe) = Default::default();
-        Self { ticket: connection.order().next_ticket(), id, session, cancel, on_cancel, unsubscribe }
+        let (session, cancel, changed, subscription, unsubscribe) = Default::default();
+        let (ticket, evictions) = (connection.order().next_ticket(), connection.services().rooms.evictions());
+        Self { ticket, id, session, cancel, changed, evictions, subscription, unsubscribe }
     }
 
     #[inline]
@@ -57,7 +62,7 @@ impl CallState {
 
     pub(crate) fn cancel(&self, cause: Cancel) {
         if self.cancel.set(cause).is_ok() {
-            self.on_cancel.notify_waiters();
+            self.notify();
         }
     }
 
@@ -66,11 +71,31 @@ impl CallState {
         self.cancel.get().copied()
     }
 
-    pub(crate) async fn cancelled(&self) {
-        let notified = self.on_cancel.notified();
-        if self.cancellation().is_none() {
-            notified.await;
+    pub(crate) fn cancelled(&self) -> impl Future<Output = ()> + Send {
+        self.until(|| self.cancellation().is_some())
+    }
+
+    pub(super) async fn until(&self, condition: impl Fn() -> bool) {
+        loop {
+            let changed = self.changed.notified();
+            if condition() {
+                return;
+            }
+            changed.await;
         }
+    }
+
+    pub(super) fn notify(&self) {
+        self.changed.notify_waiters();
+    }
+
+    pub(super) fn evictions(&self) -> u64 {
+        self.evictions
+    }
+
+    #[inline]
+    pub(super) fn subscription(&self) -> &SubscriptionState {
+        &self.subscription
     }
 
     pub(super) fn unsubscribe(&self) -> &OnceLock<Box<Ticket>> {

@@ -12,6 +12,7 @@ mod progress;
 mod response;
 mod services;
 mod streams;
+mod subscription;
 
 use std::{
     borrow::Cow,
@@ -126,7 +127,7 @@ impl Connection {
     pub(crate) fn agree(&self, offered: Capabilities) {
         self.0.capabilities.store((offered & Capabilities::ALL).0, Relaxed);
         if self.is_persistent() && self.codec() == Codec::Packed {
-            self.services().rooms.start_packing();
+            self.services().rooms.start_packing(self.id());
         }
     }
 
@@ -245,7 +246,17 @@ impl Recipient for ConnectionInner {
 
     #[inline]
     fn deliver(&self, event: Packet, readers: usize) -> bool {
-        self.outbox.push_event(event, readers)
+        self.is_persistent && self.outbox.push_event(event, readers)
+    }
+
+    fn recheck(self: Arc<Self>, ended: &[u64]) {
+        Connection(self).recheck_subscriptions(ended);
+    }
+
+    fn close(self: Arc<Self>, reason: Close) {
+        self.outbox.close(Closing::now(reason));
+        // A subscription could otherwise send until the connection's task has its turn.
+        Connection(self).cancel_all();
     }
 }
 

@@ -117,11 +117,13 @@ impl Connection {
     }
 
     pub(crate) fn add_subscription(&self, id: Id, subscription: CallHandle, role: Option<&'static str>) {
+        state(&subscription).subscription().open();
         self.tables().subscriptions.insert(id, (subscription, role));
     }
 
     /// Forgets a subscription whose stream has ended, and sends its `end` unless it has had one.
     pub(crate) fn finish_subscription(&self, subscription: &CallState, error: Option<&Error>) {
+        self.untrack(subscription);
         let mut tables = self.tables();
         let is_open = |id: &&Id| tables.subscriptions.get(*id).is_some_and(|(open, _)| is_same(open, subscription));
         if let Some(id) = subscription.id().filter(is_open) {

@@ -15,7 +15,7 @@ use crate::{
     connection::{HIGH_WATER, Step},
     descriptor::Kind,
     limit::{ArgValues, Stage},
-    protocol::Id,
+    protocol::{Id, Packet},
 };
 
 /// How many values a subscription sends before it lets other tasks run.
@@ -39,6 +39,8 @@ pub struct Feed<'a> {
     id: &'a Id,
     is_full: bool,
     burst: u32,
+    /// A value that waits for the guards to pass again.
+    held: Option<Packet>,
 }
 
 /// An answer in the encoding of its connection, or a download.
@@ -216,7 +218,7 @@ impl<'a> Admitted<'a> {
         }
         // A subscription succeeds by opening, however it ends.
         self.pipeline.ledger.settle(Ok(()));
-        Ok(Feed { admitted: self, id, is_full: true, burst: 0 })
+        Ok(Feed { admitted: self, id, is_full: true, burst: 0, held: None })
     }
 }
 
@@ -231,6 +233,11 @@ impl Feed<'_> {
     }
 
     async fn pause(&mut self) {
+        if let Some(packet) = self.held.take() {
+            let cx = self.admitted.context();
+            cx.call_state().resumed().await;
+            cx.connection().outbox().push_if(packet, || !cx.is_cancelled());
+        }
         if self.burst == BURST {
             self.burst = 0;
             tokio::task::yield_now().await;
@@ -245,6 +252,10 @@ impl Feed<'_> {
         let cx = self.admitted.context();
         let codec = cx.connection().codec();
         let packet = codec.packet(codec.data(self.id, value, event_id)?);
+        if cx.call_state().is_suspended() && !cx.is_cancelled() {
+            (self.held, self.is_full) = (Some(packet), true);
+            return Ok(());
+        }
         // This is checked under the outbox's lock, so that no value follows the `end`.
         let waiting = cx.connection().outbox().push_if(packet, || !cx.is_cancelled());
         let waiting =

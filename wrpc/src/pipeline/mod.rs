@@ -13,6 +13,7 @@ mod call;
 mod concurrency;
 mod credentials;
 mod member;
+mod recheck;
 mod supervise;
 mod telemetry;
 mod transfer;
@@ -160,6 +161,9 @@ impl<'a> Pipeline<'a> {
         if self.has_around() {
             // Boxing it keeps the future of every other call small.
             handler = Box::pin(self.run_around(handler, &args));
+        }
+        if descriptor.kind() == Kind::Subscription && descriptor.guarded().is_some() {
+            handler = Box::pin(self.run_with_rechecks(handler, (&**unit, *index), &args));
         }
         poll_fn(|task| {
             let outcome = handler.as_mut().poll(task);

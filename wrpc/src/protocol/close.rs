@@ -22,6 +22,8 @@ pub enum Close {
     Flood,
     /// There is no room for the peer's message, or the connection was idle and gave way to another.
     Overloaded,
+    /// The node may have missed an eviction, so the peer has to join its rooms again.
+    OutOfSync,
     /// The application closed it, for this reason.
     Application(Cow<'static, str>),
 }
@@ -35,7 +37,7 @@ impl Close {
             Self::Protocol => 1002,
             Self::SlowReader | Self::Flood | Self::Application(_) => 1008,
             Self::TooLarge => 1009,
-            Self::Overloaded => 1013,
+            Self::Overloaded | Self::OutOfSync => 1013,
         }
     }
 
@@ -50,6 +52,7 @@ impl Close {
             Self::Silent => "no answer to a ping",
             Self::Flood => "too many refused or needless packets",
             Self::Overloaded => "the server has no room now",
+            Self::OutOfSync => "connect again to confirm access to rooms",
             Self::Application(reason) => reason,
         }
     }

@@ -1,39 +1,43 @@
 //! Who an event is for, and its delivery.
 
-use std::{
-    borrow::{Borrow, Cow},
-    collections::HashSet,
-    sync::{Arc, atomic::Ordering::Relaxed},
-};
+use std::borrow::{Borrow, Cow};
 
 use serde::{Deserialize, Serialize};
 use smallvec::{SmallVec, smallvec};
 
-use super::{ConnectionId, Recipient, Registry, Rooms};
+use super::{ConnectionId, Registry, Rooms};
 use crate::{
     Event, Result,
     protocol::{Codec, Encodings},
 };
 
-/// Up to this many excluded connections, a linear search is quicker than building a set.
-const MAX_LINEAR_SEARCH: usize = 16;
-
-/// The connections that an event is for. Each gets it once, however many of the groups it is in.
+/// The connections that an event or an eviction is for. Each gets it once, however many of the groups it is in.
 #[derive(Clone, Debug)]
-#[must_use = "nothing is sent until `emit`"]
+#[must_use = "an audience does nothing by itself"]
 pub struct Audience<'a> {
-    rooms: &'a Rooms,
-    groups: SmallVec<[Group<'a>; 2]>,
-    except: SmallVec<[ConnectionId; 2]>,
+    pub(super) rooms: &'a Rooms,
+    pub(super) groups: SmallVec<[Group<'a>; 2]>,
+    pub(super) except: SmallVec<[ConnectionId; 2]>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Group<'a> {
     Everyone,
     Room(Cow<'a, str>),
     User(Cow<'a, str>),
     Connection(ConnectionId),
+}
+
+impl Group<'_> {
+    pub(super) fn to_static(&self) -> Group<'static> {
+        match self {
+            Self::Everyone => Group::Everyone,
+            Self::Room(room) => Group::Room(room.to_string().into()),
+            Self::User(user) => Group::User(user.to_string().into()),
+            Self::Connection(id) => Group::Connection(*id),
+        }
+    }
 }
 
 impl<'a> Audience<'a> {
@@ -64,7 +68,7 @@ impl<'a> Audience<'a> {
     ///
     /// A connection that has fallen [too far behind](crate::Bounds::unread_bytes) is closed instead.
     pub fn emit<T: Serialize + ?Sized>(&self, event: Event<T>, data: impl Borrow<T>) -> Result<usize> {
-        let codec = if self.rooms.0.packs.load(Relaxed) { Codec::Packed } else { Codec::Json };
+        let codec = self.rooms.0.codec_for(&self.groups);
         let event = Encodings::new(event.encode(codec, data.borrow())?);
         self.rooms.0.forward(&self.groups, &self.except, &event);
         Ok(self.rooms.0.deliver(&self.groups, &self.except, &event))
@@ -72,30 +76,19 @@ impl<'a> Audience<'a> {
 }
 
 impl Registry {
-    pub(super) fn deliver(&self, groups: &[Group<'_>], except: &[ConnectionId], event: &Encodings) -> usize {
+    /// JSON can be made of a binary packet but not the other way round, so an event is packed if anyone reads that.
+    fn codec_for(&self, groups: &[Group<'_>]) -> Codec {
         let membership = self.membership.read();
-        // The set holds the connections that are excluded or already have the event.
-        let mut skipped: Option<HashSet<_, foldhash::fast::RandomState>> =
-            (groups.len() > 1 || except.len() > MAX_LINEAR_SEARCH).then(|| except.iter().copied().collect());
+        if groups.iter().any(|group| membership.is_packing(group)) { Codec::Packed } else { Codec::Json }
+    }
+
+    pub(super) fn deliver(&self, groups: &[Group<'_>], except: &[ConnectionId], event: &Encodings) -> usize {
         let mut count = 0;
-        let mut send = |id: &ConnectionId, recipient: &Arc<dyn Recipient>, readers| {
-            let is_recipient = skipped.as_mut().map_or_else(|| !except.contains(id), |skipped| skipped.insert(*id));
-            let packet = is_recipient.then(|| event.for_reader(|| recipient.capabilities())).flatten();
+        self.membership.read().visit(groups, except, |_, recipient, readers| {
+            let packet = event.for_reader(|| recipient.capabilities());
             count += usize::from(packet.is_some_and(|packet| recipient.deliver(packet.clone(), readers)));
-        };
-        for group in groups {
-            let members = match group {
-                Group::Everyone => Some(membership.everyone()),
-                Group::Room(room) => membership.in_room(room),
-                Group::User(user) => membership.of_user(user),
-                Group::Connection(id) => {
-                    membership.everyone().get(id).into_iter().for_each(|recipient| send(id, recipient, 1));
-                    continue;
-                }
-            };
-            let Some(members) = members else { continue };
-            members.iter().for_each(|(id, recipient)| send(id, recipient, members.len()));
-        }
+        });
+        self.listeners.deliver(groups, event, self.bounds.unread_bytes);
         count
     }
 }

@@ -22,7 +22,7 @@ struct Head<'a> {
 impl Registry {
     pub(super) fn forward(&self, groups: &[Group<'_>], except: &[ConnectionId], event: &Encodings) {
         let Some(relay) = &self.relay else { return };
-        if !matches!(groups, [Group::Connection(id)] if self.membership.read().everyone().contains_key(id))
+        if !matches!(groups, [Group::Connection(id)] if self.membership.read().has(*id))
             && let Some(event) = event.for_reader(|| Capabilities::NONE)
         {
             let head = Head { to: groups.into(), except: except.into(), lossy: event.is_lossy() };

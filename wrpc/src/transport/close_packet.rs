@@ -19,7 +19,7 @@ pub(crate) fn packet(close: &Close) -> Option<Packet> {
         Close::SlowReader | Close::Silent => 408,
         Close::TooLarge => 413,
         Close::Flood => 429,
-        Close::Shutdown | Close::Overloaded => 503,
+        Close::Shutdown | Close::Overloaded | Close::OutOfSync => 503,
     };
     let error = Error::new(status, close.reason().to_owned()).with_details(json!({ "closeCode": close.code() }));
     Some(Packet::new(Codec::Json.empty_callback(&Id::none(), Some(&error.with_reason(REASON).expose()))))

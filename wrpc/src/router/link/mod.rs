@@ -130,9 +130,7 @@ fn register(connection: &Connection) -> Result<Reservation> {
     let permit = router.services().load.connections.acquire_or(caller.own_key(), make_room)?;
     connection.mark_active(now);
     connections.insert(connection.id(), connection.clone());
-    if connection.is_persistent() {
-        router.rooms().attach(connection.id(), connection.as_recipient());
-    }
+    router.rooms().attach(connection.id(), connection.as_recipient());
     metrics::gauge!("wrpc_connections", "transport" => connection.caller().transport()).increment(1);
     Ok(permit)
 }
