@@ -31,6 +31,7 @@
 //! | serve them | `Server`, [`broker`], [`transport`] |
 //! | run several nodes | [`cluster`] |
 //! | call them | [`client`], [`testing`] |
+//! | look up exact rules, limits and formats | [`reference`](mod@reference) |
 //!
 //! The features `http`, `ws` and `sse` are on by default. `tls`, `webtransport`, `webrtc`, `redis`, `nats`, `client`,
 //! `schema`, `opentelemetry` and `anyhow` add what they name. The manual is in the repository's `docs` directory.
@@ -69,6 +70,8 @@ mod protocol;
 mod queue;
 #[cfg(feature = "redis")]
 mod redis;
+#[cfg(doc)]
+pub mod reference;
 mod rooms;
 mod router;
 #[cfg(feature = "schema")]
@@ -99,7 +102,7 @@ pub use bytes::Bytes;
 pub use call::{AroundHook, Context, Download, ErrorHook, FromContext, Hook, Hooks, Loan, Next, Reply, State, Upload};
 pub use client::Client;
 pub use connection::{Caller, Connection};
-pub use event_log::EventLog;
+pub use event_log::{DurableLog, EventLog, Feed};
 /// What a subscription returns.
 #[doc(no_inline)]
 pub use futures_util::Stream;

@@ -2,6 +2,7 @@
 
 mod addresses;
 mod answers;
+mod concurrency;
 mod consumers;
 mod credentials;
 mod failures;
@@ -9,6 +10,7 @@ mod fastify;
 mod from_code;
 mod keys;
 mod layer;
+mod leasing_nodes;
 mod nodes;
 mod options;
 mod outages;
@@ -16,6 +18,7 @@ mod refunds;
 mod setup;
 mod stacking;
 mod transports;
+mod waiting;
 mod windows;
 
 use std::{ops::Deref, time::Duration};
@@ -32,7 +35,7 @@ use crate::support::{
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-const fn per_minute(limit: u32) -> Policy {
+const fn per_minute(limit: u64) -> Policy {
     Policy::new(limit, MINUTE)
 }
 

@@ -49,7 +49,7 @@ async fn asks_upstream(cx: &Context) -> Result<bool> {
 #[unit]
 impl Jobs {
     #[consumer(queue = "own", attempts = 1)]
-    async fn own(&self, cx: &Context, cost: u32) -> Result<()> {
+    async fn own(&self, cx: &Context, cost: u64) -> Result<()> {
         let charged = cx.limiter().limit(HOURLY)?.enforce(Subject::from(cx).cost(cost)).await;
         self.note(cx, charged.map(drop))
     }
@@ -231,6 +231,8 @@ async fn a_message_waits_in_a_queue_that_is_full() {
         jobs.pass(HOUR).await;
     }
     assert_eq!(dead_letters(&*queues, "scripted", 1).await[0].header("x-wrpc-dead-reason"), Some("429 No luck"));
+    let stream = nats.jetstream().await.get_stream("wrpc_scripted").await.unwrap();
+    assert!(stream.cached_info().state.last_sequence > 1, "the queue took copies back");
 }
 
 #[tokio::test]

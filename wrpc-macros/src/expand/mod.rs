@@ -23,6 +23,7 @@ mod descriptor;
 mod guards;
 mod handler;
 mod policy;
+mod queue;
 mod schema;
 mod validation;
 
@@ -51,6 +52,7 @@ pub(crate) fn unit(unit: &Unit) -> TokenStream {
         code!(#cfgs Self::#handler)
     });
     let events = events(unit);
+    let queues = unit.callable_members().filter_map(|(member, signature)| queue::handle(unit, member, signature));
     let client = client::client(unit);
     let schema = schema::schema(unit);
     let assertions = assertions::unit(unit);
@@ -84,6 +86,7 @@ pub(crate) fn unit(unit: &Unit) -> TokenStream {
 
             #implementation
             #events
+            #(#queues)*
             #schema
             #assertions
         };
@@ -153,9 +156,21 @@ fn duration(duration: Duration) -> TokenStream {
 
 fn number(number: &Number) -> TokenStream {
     match number.literal {
-        Some(literal) => Literal::u32_unsuffixed(literal).into_token_stream(),
+        Some(literal) => Literal::u64_unsuffixed(literal).into_token_stream(),
         None => number.expr.to_token_stream(),
     }
+}
+
+/// As [`number`], as a `u64` whichever unsigned type its constants have.
+fn amount(amount: &Number) -> TokenStream {
+    fn has_name(tokens: TokenStream) -> bool {
+        tokens.into_iter().any(|token| match token {
+            proc_macro2::TokenTree::Group(group) => has_name(group.stream()),
+            token => matches!(token, proc_macro2::TokenTree::Ident(_)),
+        })
+    }
+    let tokens = number(amount);
+    if has_name(tokens.clone()) { code!(__wrpc::unsigned(#tokens) as ::core::primitive::u64) } else { tokens }
 }
 
 fn optional(value: Option<impl ToTokens>, span: Span) -> TokenStream {

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     ArgValues, Decision, KeyValue, Limiter, Policy, Quota,
-    counters::{Charge, Outcome, Verdict},
+    counters::{Charge, Outcome, Verdict64},
     headers,
     keys::{KeyInputs, Resolved},
     limiter::missing_name,
@@ -21,6 +21,9 @@ use crate::{BuildError, Caller, Context, Error, Result};
 /// Its methods fail with a 503 if the store does (for a charge or a peek, only under `on_store_error = "deny"`), and
 /// with a 500 if the [`Subject`] lacks what the policy counts by, or its quota. Under a shadow, `check`, `enforce` and
 /// `refund` fail for neither reason.
+///
+/// Of a [concurrency limit](Policy::concurrency), `peek` tells how many more calls can be open. Only a call can hold
+/// its leases, so `check` and `enforce` fail with a 500, and `reset` frees none.
 ///
 /// ```
 /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
@@ -60,7 +63,7 @@ pub struct Subject<'a> {
     user: Option<&'a str>,
     args: ArgValues,
     values: Vec<Result<KeyValue>>,
-    cost: Option<u32>,
+    cost: Option<u64>,
     quota: Option<Quota>,
 }
 
@@ -88,7 +91,7 @@ impl<'a> Subject<'a> {
     }
 
     /// Charges this much in place of the policy's cost.
-    pub fn cost(self, cost: u32) -> Self {
+    pub fn cost(self, cost: u64) -> Self {
         Self { cost: Some(cost), ..self }
     }
 
@@ -184,7 +187,10 @@ impl Limit {
             return Ok(self.uncounted(charge));
         }
         let core = &self.limiter.0;
-        let verdict = core.stores.peek(&charge, self.registered.is_local, core.clock.now()).await?;
+        let verdict = match policy.is_concurrency {
+            true => core.peek_leases(&charge, self.registered.is_local).await?,
+            false => core.stores.peek(&charge, self.registered.is_local, core.clock.now()).await?,
+        };
         Ok(self.decision(charge, verdict))
     }
 
@@ -210,6 +216,9 @@ impl Limit {
 
     /// The decision, and whether the subject is counted at all.
     async fn charge(&self, subject: &Subject<'_>) -> Result<(Decision, bool)> {
+        if self.policy().is_concurrency {
+            return Err(Error::internal(format!("{self:?} is a concurrency limit: put it on a member or a layer")));
+        }
         let resolved = self
             .resolve_functions(subject, *self.policy())
             .await
@@ -261,18 +270,18 @@ impl Limit {
         let buckets = &self.registered.buckets;
         let charge = inputs.charge(self.policy(), &resolved, &buckets.space, &buckets.exact_keys, addresses)?;
         let is_allowed = inputs.caller.is_some_and(|caller| addresses.allows(caller));
-        Ok((charge.with_cost(subject.cost.unwrap_or(charge.cost)), !resolved.exempt && !is_allowed))
+        Ok((charge.with_cost_u64(subject.cost.unwrap_or(charge.cost_u64())), !resolved.exempt && !is_allowed))
     }
 
     fn uncounted(&self, charge: Charge) -> Decision {
-        let (limit, remaining) = (charge.rule.limit(), charge.rule.capacity());
+        let (limit, remaining) = (charge.rule.limit_u64(), charge.rule.capacity_u64());
         self.decision(
             charge,
-            Verdict { outcome: Outcome::Allowed, limit, remaining, wait: Duration::ZERO, receipt: None },
+            Verdict64 { outcome: Outcome::Allowed, limit, remaining, wait: Duration::ZERO, receipt: None },
         )
     }
 
-    fn decision(&self, charge: Charge, verdict: Verdict) -> Decision {
+    fn decision(&self, charge: Charge, verdict: Verdict64) -> Decision {
         Decision { buckets: Arc::clone(&self.registered.buckets), charge, verdict }
     }
 }

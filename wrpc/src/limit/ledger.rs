@@ -5,8 +5,8 @@ use std::{mem, time::Duration};
 use parking_lot::Mutex;
 
 use super::{
-    ArgValues, Charge, Count, Key, Plan, Receipt, Stage, Verdict, charging::StageCharge, headers,
-    lookups::LookupPermit, plan::Check,
+    ArgValues, Charge, Count, Key, Lease, Plan, Receipt, Stage, Verdict64, charging::StageCharge,
+    concurrency::Patience, headers, lookups::LookupPermit, plan::Check,
 };
 use crate::{
     Context, Eager, Error, Result,
@@ -25,6 +25,7 @@ pub(crate) struct Ledger<'a> {
 struct State {
     open: Vec<OpenCharge>,
     throttle: Option<Box<Throttle>>,
+    leases: Vec<Lease>,
 }
 
 /// A refusal that will pass with time, for a consumer that waits instead of failing.
@@ -41,7 +42,7 @@ pub(super) struct OpenCharge {
     /// Where its check is in the plan.
     pub(super) check: (Stage, usize),
     pub(super) charge: Charge,
-    pub(super) verdict: Verdict,
+    pub(super) verdict: Verdict64,
     /// Its entry in the count of undecided charges.
     pub(super) undecided: Option<(Charge, Receipt)>,
     pub(super) permit: Option<LookupPermit>,
@@ -110,6 +111,27 @@ impl<'a> Ledger<'a> {
         self.state.lock().throttle.take().map(|throttle| *throttle)
     }
 
+    /// Takes a queued message's leases. If one is not free, `waits` is asked whether to wait for it.
+    pub(crate) fn lease_for_message<'b>(
+        &'b self,
+        args: &'b ArgValues,
+        waits: &'b (dyn Fn(bool) -> bool + Sync),
+    ) -> Eager<'b, Result<()>> {
+        if !self.plan.has_leases() {
+            return Eager::now(Ok(()));
+        }
+        Eager::later(StageCharge::new(self, self.plan, self.cx, Stage::Args, args).lease(Patience::OfMessage(waits)))
+    }
+
+    /// The call's leases, which are otherwise given back when the ledger is dropped.
+    pub(crate) fn take_leases(&self) -> Vec<Lease> {
+        mem::take(&mut self.state.lock().leases)
+    }
+
+    pub(super) fn keep_lease(&self, lease: Lease) {
+        self.state.lock().leases.push(lease);
+    }
+
     pub(super) fn set_throttle(&self, throttle: Throttle) {
         self.state.lock().throttle = Some(Box::new(throttle));
     }
@@ -151,13 +173,13 @@ impl<'a> Ledger<'a> {
         }
     }
 
-    fn settle_one(&self, check: &Check, charge: Charge, mut verdict: Verdict, counts: bool) {
+    fn settle_one(&self, check: &Check, charge: Charge, mut verdict: Verdict64, counts: bool) {
         let (core, limit) = (self.plan.core(), &check.limit);
         match (check.deferred_until.is_some(), counts) {
             (true, true) => {
                 core.stores.charge_unawaited(charge, limit.is_local, core.clock.now());
                 // The answer does not wait for the store, so its headers go by the earlier peek.
-                verdict.remaining = verdict.remaining.saturating_sub(charge.cost);
+                verdict.remaining = verdict.remaining.saturating_sub(charge.cost_u64());
                 if verdict.wait.is_zero() {
                     verdict.wait = charge.rule.window();
                 }

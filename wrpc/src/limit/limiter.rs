@@ -5,8 +5,8 @@ use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 use http::HeaderMap;
 
 use super::{
-    AfterLimits, Decision, Headers, LimiterBuilder, Plan, Policy,
-    counters::{Charge, Keyspace, Outcome, Verdict},
+    AfterLimits, Decision, Headers, Leases, LimiterBuilder, Plan, Policy,
+    counters::{Charge, Keyspace, Outcome, Verdict64},
     headers,
     keys::{AddressRules, KeyInputs, Resolved},
     lookups::Lookups,
@@ -14,6 +14,7 @@ use super::{
     recent::RecentRefusals,
     registry::{Buckets, Registered, Registry},
     stores::Stores,
+    waiting::Held,
 };
 use crate::{BuildError, Clock, Context, Error, call::Disposition, connection::LimitReading, util::LogThrottle};
 
@@ -58,6 +59,8 @@ pub(super) struct LimiterCore {
     pub(super) registry: Registry,
     pub(super) recent: RecentRefusals,
     pub(super) lookups: Lookups,
+    pub(super) held: Held,
+    pub(super) shared_leases: Option<Leases>,
 }
 
 type Callback<T = ()> = Box<dyn Fn(&Context, &Decision) -> T + Send + Sync>;
@@ -145,7 +148,7 @@ impl Policy {
     #[cold]
     pub(super) fn free_charge_if_shadow(&self, error: Error, space: &Keyspace) -> Result<Charge, Error> {
         self.skip_if_shadow(error)?;
-        Ok(Charge::new(space.key(&[]), self.rule).with_cost(0).with_shadow(true))
+        Ok(Charge::new(space.key(&[]), self.rule).with_cost_u64(0).with_shadow(true))
     }
 }
 
@@ -182,11 +185,11 @@ impl Deref for LimiterInner {
 impl LimiterCore {
     /// Tells metrics, headers and callbacks of a charge that was taken.
     #[inline]
-    pub(super) fn report_allowed(&self, buckets: &Arc<Buckets>, charge: &Charge, verdict: &Verdict, cx: &Context) {
+    pub(super) fn report_allowed(&self, buckets: &Arc<Buckets>, charge: &Charge, verdict: &Verdict64, cx: &Context) {
         buckets.count(Outcome::Allowed);
         headers::record(cx, buckets, charge, verdict);
         if !self.callbacks.allowed.is_empty() {
-            let verdict = Verdict { receipt: None, ..*verdict };
+            let verdict = Verdict64 { receipt: None, ..*verdict };
             self.callbacks.run(cx, &Decision { buckets: Arc::clone(buckets), charge: *charge, verdict });
         }
     }

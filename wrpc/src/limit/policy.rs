@@ -4,13 +4,13 @@ use std::{fmt, mem::discriminant, slice, time::Duration};
 
 use super::{
     KeyValue, Resolver, Stage,
-    counters::{Algorithm, OnStoreError, Penalty, Rule},
+    counters::{Algorithm, MAX_LIMIT, OnStoreError, Penalty, Rule},
 };
 use crate::Error;
 
 pub(super) const MAX_KEYS: usize = 8;
 
-/// A rate limit: what `rate_limit(..)` declares, with a method for each of its options.
+/// A limit: what `rate_limit(..)` or `concurrency_limit(..)` declares, with a method for each of its options.
 ///
 /// A policy is a description and holds no counters. Policies with the same [name](Self::name) share their buckets.
 ///
@@ -38,6 +38,8 @@ pub struct Policy {
     pub(super) count: Count,
     pub(super) shadow: bool,
     pub(super) trusts_key: bool,
+    pub(super) is_concurrency: bool,
+    pub(super) wait: Duration,
 }
 
 /// What a policy tells callers apart by.
@@ -81,14 +83,14 @@ pub enum Count {
 /// One caller's limit and window, as a [`limit_with`](Policy::limit_with) function gives them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Quota {
-    limit: u32,
+    limit: u64,
     window: Duration,
-    burst: Option<u32>,
+    burst: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Cost {
-    Fixed(u32),
+    Fixed(u64),
     From(&'static str),
 }
 
@@ -108,9 +110,9 @@ impl<T> Function<T> {
 
 impl Policy {
     /// At most `limit` calls from one address in any `window`.
-    pub const fn new(limit: u32, window: Duration) -> Self {
+    pub const fn new(limit: u64, window: Duration) -> Self {
         Self {
-            rule: Rule::new(limit, window),
+            rule: Rule::new(0, window).with_limit_u64(limit),
             name: None,
             keys: [KeyBy::Ip; MAX_KEYS],
             key_count: 0,
@@ -120,6 +122,8 @@ impl Policy {
             count: Count::All,
             shadow: false,
             trusts_key: false,
+            is_concurrency: false,
+            wait: Duration::ZERO,
         }
     }
 
@@ -153,12 +157,12 @@ impl Policy {
     }
 
     /// Sets how much a token bucket holds; by default, the limit.
-    pub const fn burst(self, burst: u32) -> Self {
-        Self { rule: self.rule.with_burst(burst), ..self }
+    pub const fn burst(self, burst: u64) -> Self {
+        Self { rule: self.rule.with_burst_u64(burst), ..self }
     }
 
     /// Sets what one call uses up; by default, 1.
-    pub const fn cost(self, cost: u32) -> Self {
+    pub const fn cost(self, cost: u64) -> Self {
         Self { cost: Cost::Fixed(cost), ..self }
     }
 
@@ -266,6 +270,13 @@ impl Policy {
         self.keys().iter().any(|key| matches!(key, KeyBy::Connection))
     }
 
+    /// Whether the messages of one queue may have different buckets.
+    pub(super) fn varies_by_message(&self) -> bool {
+        self.keys()
+            .iter()
+            .any(|key| matches!(key, KeyBy::Arg(_) | KeyBy::Header(_) | KeyBy::With(_) | KeyBy::WithArgs(_)))
+    }
+
     pub(super) fn reads_arguments(&self) -> bool {
         matches!(self.cost, Cost::From(_))
             || matches!(self.exempt, Some(Function::OfArgs(_)))
@@ -280,11 +291,12 @@ impl Policy {
             || self.keys().iter().any(|key| matches!(key, KeyBy::With(_) | KeyBy::WithArgs(_)))
     }
 
-    /// The earliest stage at which all that the policy needs is known. A function may read the session.
+    /// The earliest stage at which all that the policy needs is known. A function may read the session, and a
+    /// lease is not taken before the connection's earlier packets have given theirs back.
     pub(super) fn stage(&self) -> Stage {
         if self.reads_arguments() || matches!(self.keys(), [KeyBy::Global]) {
             Stage::Args
-        } else if self.has_functions() || self.counts_by_session() {
+        } else if self.has_functions() || self.counts_by_session() || self.is_concurrency {
             Stage::Session
         } else {
             Stage::Caller
@@ -295,7 +307,10 @@ impl Policy {
     pub(super) fn agrees_with(&self, other: &Self) -> bool {
         let kind = |key: &KeyBy| (!matches!(key, KeyBy::With(_) | KeyBy::WithArgs(_))).then(|| discriminant(key));
         let kinds = self.keys().iter().map(kind);
-        self.rule == other.rule && self.shadow == other.shadow && kinds.eq(other.keys().iter().map(kind))
+        self.rule == other.rule
+            && self.shadow == other.shadow
+            && (self.is_concurrency, self.wait) == (other.is_concurrency, other.wait)
+            && kinds.eq(other.keys().iter().map(kind))
     }
 
     /// Whether two policies that agree also charge a call alike, as far as functions can be compared.
@@ -327,7 +342,10 @@ impl AsRef<[Self]> for Policy {
 /// A summary for people: `5 per 1m by ip`.
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} per {}", self.rule.limit(), humantime::format_duration(self.rule.window()))?;
+        match self.is_concurrency {
+            true => write!(f, "{} at once", self.rule.limit_u64())?,
+            false => write!(f, "{} per {}", self.rule.limit_u64(), humantime::format_duration(self.rule.window()))?,
+        }
         for (index, key) in self.keys().iter().enumerate() {
             f.write_str(if index == 0 { " by " } else { " and " })?;
             match key {
@@ -344,7 +362,10 @@ impl fmt::Display for Policy {
         match self.rule.algorithm() {
             Algorithm::Sliding => {}
             Algorithm::Fixed => f.write_str(", in fixed windows")?,
-            Algorithm::TokenBucket => write!(f, ", in bursts of {}", self.rule.capacity())?,
+            Algorithm::TokenBucket => write!(f, ", in bursts of {}", self.rule.capacity_u64())?,
+        }
+        if !self.wait.is_zero() {
+            write!(f, ", with a wait of up to {}", humantime::format_duration(self.wait))?;
         }
         if self.shadow { f.write_str(" (shadow)") } else { Ok(()) }
     }
@@ -361,19 +382,19 @@ impl Count {
 }
 
 impl Quota {
-    /// At most `limit` in a `window`. A limit of 0 refuses every call.
-    pub const fn new(limit: u32, window: Duration) -> Self {
+    /// At most `limit` in a `window`. A limit of 0 refuses every call, and one above 9 × 10<sup>15</sup> counts as that.
+    pub const fn new(limit: u64, window: Duration) -> Self {
         Self { limit, window, burst: None }
     }
 
     /// Replaces a token bucket's `burst` too.
     #[must_use]
-    pub const fn burst(self, burst: u32) -> Self {
+    pub const fn burst(self, burst: u64) -> Self {
         Self { burst: Some(burst), ..self }
     }
 
     pub(super) fn apply(self, rule: Rule) -> Rule {
-        let rule = rule.with_limit(self.limit).with_window(self.window);
-        self.burst.map_or(rule, |burst| rule.with_burst(burst))
+        let rule = rule.with_limit_u64(self.limit.min(MAX_LIMIT)).with_window(self.window);
+        self.burst.map_or(rule, |burst| rule.with_burst_u64(burst.min(MAX_LIMIT)))
     }
 }

@@ -5,6 +5,7 @@ mod breaker;
 pub mod conformance;
 mod failover;
 mod key;
+mod leases;
 mod memory;
 #[cfg(feature = "redis")]
 mod redis;
@@ -15,8 +16,11 @@ mod undercount;
 
 pub(crate) use failover::guarded;
 pub use key::{Key, Keyspace, Part};
+pub use leases::Claim;
+pub(crate) use leases::{Lease, Leases};
 pub use memory::MemoryStore;
 #[cfg(feature = "redis")]
 pub use redis::{RedisStore, RedisStoreBuilder};
+pub(super) use rule::MAX_LIMIT;
 pub use rule::{Algorithm, OnStoreError, Penalty, Rule};
-pub use store::{Charge, Outcome, Receipt, Store, StoreError, Verdict, Verdicts};
+pub use store::{Charge, Feature, Outcome, Receipt, Store, StoreError, Verdict, Verdict64, Verdicts, Verdicts64};
