@@ -48,6 +48,12 @@ pub(crate) fn unit(unit: &Unit, errors: &mut Errors) {
         if unit.is_public(member) {
             public(unit, member, errors);
         }
+        for policy in member.common.limits.iter().filter_map(Limit::declared) {
+            if let Some(Cost::Bytes(span)) = policy.cost.as_ref().filter(|_| member.kind != Kind::Procedure) {
+                let message = r#"`cost = "bytes"` counts an upload or a download, which only a procedure has"#;
+                errors.at(*span, format!("{message}; name the limit, and call `cx.set_cost`"));
+            }
+        }
         if member.kind == Kind::Consumer {
             consumer(unit, member, &unit.members[..index], errors);
         }

@@ -311,6 +311,7 @@ pub(crate) struct Policy {
     pub(crate) keys: Vec<Spanned<Key>>,
     /// The setter that selects it.
     pub(crate) algorithm: Option<&'static str>,
+    pub(crate) time_zone: Option<String>,
     pub(crate) burst: Option<Number>,
     pub(crate) cost: Option<Cost>,
     pub(crate) limit_with: Option<Function>,
@@ -342,6 +343,7 @@ pub(crate) struct ArgKey {
 
 pub(crate) enum Cost {
     Fixed(Number),
+    Bytes(Span),
     /// A function that is lent every argument.
     Function(Expr),
     /// A closure that is lent the arguments that it names.

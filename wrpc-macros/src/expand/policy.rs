@@ -22,6 +22,7 @@ pub(super) fn declared(policy: &Policy) -> TokenStream {
     let setters = [
         policy.name.as_ref().map(|name| &name.value).map(|name| code!(.name(#name))),
         policy.algorithm.map(ident).map(|algorithm| code!(.#algorithm())),
+        policy.time_zone.as_ref().map(|zone| code!(.time_zone(#zone))),
         policy.burst.as_ref().map(amount).map(|burst| code!(.burst(#burst))),
         policy.cost.as_ref().map(cost),
         policy.limit_with.as_ref().map(|it| function(it, "limit_with", "limit_with_from")).map(|it| code!(.#it)),
@@ -55,6 +56,7 @@ fn cost(cost: &Cost) -> TokenStream {
             let cost = amount(cost);
             return code!(.cost(#cost));
         }
+        Cost::Bytes(_) => return code!(.cost_bytes()),
         Cost::Function(function) => label(function),
         Cost::Closure { closure, .. } => label(closure),
     };
@@ -131,7 +133,7 @@ fn key_value(key: &ArgKey, signature: &Signature) -> Option<TokenStream> {
 
 fn cost_value(cost: &Cost, signature: &Signature) -> Option<(String, TokenStream)> {
     match cost {
-        Cost::Fixed(_) => None,
+        Cost::Fixed(_) | Cost::Bytes(_) => None,
         Cost::Function(function) => {
             let all = (0..signature.params.len()).map(|index| args::view(signature, index, function.span()));
             Some((label(function), code_at!(function.span() => #function(#(#all),*))))

@@ -1,6 +1,7 @@
 //! What a handler or a hook knows of its call.
 
 use std::{
+    any::Any,
     fmt,
     sync::{Arc, OnceLock},
     time::Duration,
@@ -30,7 +31,19 @@ struct ContextInner {
     request_id: OnceLock<Box<str>>,
     values: Mutex<Extensions>,
     outcome: Mutex<(Option<Disposition>, Option<u16>)>,
+    costs: Mutex<Costs>,
     head: HeadRecorder,
+}
+
+/// What a call has said of its costs.
+#[derive(Default)]
+pub(crate) struct Costs {
+    /// The latest cost for each limit's name.
+    pub(crate) set: Vec<(Arc<str>, u64)>,
+    /// Whether they have been settled.
+    pub(crate) is_final: bool,
+    /// The limits of the layer that made this context, which belong to no member.
+    pub(crate) layer_plan: Option<Arc<dyn Any + Send + Sync>>,
 }
 
 /// The index of a member in its router.
@@ -67,8 +80,8 @@ impl Context {
         id: Option<Id>,
         metadata: Option<Box<Metadata>>,
     ) -> Self {
-        let (state, (values, outcome, head, request_id)) = (CallState::new(&connection, id), Default::default());
-        Self(Arc::new(ContextInner { connection, member, state, metadata, values, outcome, head, request_id }))
+        let (state, (values, outcome, costs, head, request_id)) = (CallState::new(&connection, id), Default::default());
+        Self(Arc::new(ContextInner { connection, member, state, metadata, values, outcome, costs, head, request_id }))
     }
 
     /// Who is calling.
@@ -202,6 +215,16 @@ impl Context {
     pub(crate) fn response_head(&self) -> Option<MutexGuard<'_, ResponseHead>> {
         (!self.connection().is_persistent() || self.0.member == MemberId::CONNECT)
             .then(|| self.connection().head().lock())
+    }
+
+    pub(crate) fn costs(&self) -> MutexGuard<'_, Costs> {
+        self.0.costs.lock()
+    }
+
+    /// Whether a clone of it exists.
+    #[cfg(feature = "http")]
+    pub(crate) fn is_shared(&self) -> bool {
+        Arc::strong_count(&self.0) > 1
     }
 
     pub(crate) fn mark(&self, disposition: Disposition) {

@@ -26,4 +26,7 @@ pub use hooks::{ErrorHook, Hook, Hooks};
 pub use loan::Loan;
 pub(crate) use metadata::Metadata;
 pub use reply::Reply;
+pub(crate) use transfer::Meter;
+#[cfg(feature = "http")]
+pub(crate) use transfer::Watch;
 pub use transfer::{Download, Upload};

@@ -21,6 +21,7 @@ pub(crate) struct ResponseHead {
 /// What one rate limit said about a call. Times are in seconds.
 pub(crate) struct LimitReading {
     pub(crate) policy: Arc<str>,
+    pub(crate) is_in_bytes: bool,
     pub(crate) refused: bool,
     pub(crate) limit: u64,
     pub(crate) remaining: u64,

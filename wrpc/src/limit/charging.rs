@@ -56,7 +56,11 @@ impl<'a> StageCharge<'a> {
     pub(super) fn run(self) -> Eager<'a, Result<()>> {
         match &*self.plan.checks {
             _ if self.plan.is_dynamic => Eager::later(self.resolve_and_charge()),
-            [check] if check.undecided.is_none() && (check.limit.is_local || !self.core.stores.is_shared()) => {
+            [check]
+                if check.undecided.is_none()
+                    && check.limit.policy.zone.is_none()
+                    && (check.limit.is_local || !self.core.stores.is_shared()) =>
+            {
                 Eager::now(self.charge_one(check))
             }
             checks => {
@@ -112,7 +116,14 @@ impl<'a> StageCharge<'a> {
                     (peek().await?, None)
                 };
                 if verdict.is_allowed() {
-                    deferred.push(OpenCharge { check: (self.stage, index), charge, verdict, undecided: None, permit });
+                    deferred.push(OpenCharge {
+                        check: (self.stage, index),
+                        charge,
+                        verdict,
+                        is_decided: false,
+                        undecided: None,
+                        permit: permit.map(Box::new),
+                    });
                     continue;
                 }
             }
@@ -151,12 +162,7 @@ impl<'a> StageCharge<'a> {
             }
             let (charge, mut verdict) = entry;
             if verdict.is_allowed() && !is_refused {
-                self.admit(
-                    index,
-                    charge,
-                    verdict,
-                    undecided.and_then(|(charge, count)| Some((charge, count.receipt?))),
-                );
+                self.admit(index, charge, verdict, undecided.and_then(|(_, count)| count.receipt));
                 continue;
             }
             let may_pass_soon = !verdict.is_allowed()
@@ -190,11 +196,21 @@ impl<'a> StageCharge<'a> {
     }
 
     #[inline]
-    fn admit(self, index: usize, charge: Charge, verdict: Verdict64, undecided: Option<(Charge, Receipt)>) {
+    fn admit(self, index: usize, charge: Charge, verdict: Verdict64, undecided: Option<Receipt>) {
         let check = &self.plan.checks[index];
         self.core.report_allowed(&check.limit.buckets, &charge, &verdict, self.cx);
-        if (check.is_refundable && self.ledger.needs_settling()) || !check.counts_all() {
-            self.ledger.keep(OpenCharge { check: (self.stage, index), charge, verdict, undecided, permit: None });
+        let is_decided = check.counts_all() && !(check.is_refundable && self.ledger.needs_settling());
+        if check.counts_bytes() {
+            self.ledger.byte_count().add(&check.limit, charge, verdict.remaining);
+        } else if !is_decided || check.takes_late_cost() {
+            self.ledger.keep(OpenCharge {
+                check: (self.stage, index),
+                charge,
+                verdict,
+                is_decided,
+                undecided,
+                permit: None,
+            });
         }
     }
 
@@ -203,6 +219,7 @@ impl<'a> StageCharge<'a> {
         let (policy, inputs) = (&check.limit.policy, KeyInputs::of(self.cx, self.args));
         let charge =
             inputs.charge(policy, resolved, &check.space, &check.limit.buckets.exact_keys, &self.core.addresses);
+        let charge = charge.and_then(|charge| self.core.place(&check.limit, resolved.quota.as_ref(), charge));
         charge.or_else(|error| policy.free_charge_if_shadow(error, &check.space))
     }
 
@@ -213,7 +230,7 @@ impl<'a> StageCharge<'a> {
 }
 
 /// The charge that counts `charge` as undecided, if its check keeps such a count.
-fn undecided_count(check: &Check, charge: &Charge) -> Option<Charge> {
+pub(super) fn undecided_count(check: &Check, charge: &Charge) -> Option<Charge> {
     check.undecided.map(|space| Charge::new(space.key_like(charge.key), UNDECIDED).with_shadow(true))
 }
 

@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::{
     ArgValues, Decision, KeyValue, Limiter, Policy, Quota,
-    counters::{Charge, Outcome, Verdict64},
+    counters::{Charge, Outcome, Receipt, Verdict64},
     headers,
     keys::{KeyInputs, Resolved},
     limiter::missing_name,
@@ -190,9 +190,7 @@ impl Limit {
 
     /// Gives back what `decision` took, as far as it still counts. A refusal or a peek took nothing.
     pub async fn refund(&self, decision: Decision) -> Result<()> {
-        if !Arc::ptr_eq(&decision.buckets, &self.registered.buckets) {
-            return Err(Error::internal(format!("{self:?} cannot refund another limit's {decision:?}")));
-        }
+        self.check_own(&decision, "refund")?;
         let Some(receipt) = decision.verdict.receipt else { return Ok(()) };
         let core = &self.limiter.0;
         let store = core.stores.pick(self.registered.is_local);
@@ -200,12 +198,45 @@ impl Limit {
         if decision.charge.shadow { Ok(()) } else { refunded.map_err(unavailable) }
     }
 
+    /// Replaces what `decision` took by what the work really cost. A refusal or a peek took nothing, and stays so.
+    ///
+    /// A lower cost gives back the difference, as far as it still counts. A higher one is charged whether or not it
+    /// fits, and the subject is then refused until enough has come back.
+    ///
+    /// ```
+    /// # #[tokio::main(flavor = "current_thread")] async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// use wrpc::{limit::{Limiter, Subject}, policy};
+    ///
+    /// let tokens = Limiter::builder().build()?.limit(policy!(name = "tokens", limit = 1000, window = "1m", key = "global"))?;
+    /// let reserved = tokens.enforce(Subject::new().cost(100)).await?;
+    /// tokens.settle(reserved, 1200).await?;
+    /// assert!(!tokens.check(Subject::new()).await?.is_allowed());
+    /// # Ok(()) }
+    /// ```
+    pub async fn settle(&self, decision: Decision, cost: u64) -> Result<()> {
+        self.check_own(&decision, "settle")?;
+        let (core, is_local) = (&self.limiter.0, self.registered.is_local);
+        core.check_settling(&self.registered)?;
+        let Some(receipt) = decision.verdict.receipt else { return Ok(()) };
+        let receipt = Some(receipt).filter(|receipt| *receipt != Receipt::NONE);
+        core.stores.settle(decision.charge, receipt, cost, is_local, &core.clock).await.map(drop)
+    }
+
     /// Empties the subject's bucket, and lifts its penalty and ban.
+    ///
+    /// Under a calendar policy with `limit_with`, the subject's quota says which period that is, so it is needed here too.
     pub async fn reset<'a>(&self, subject: impl Into<Subject<'a>>) -> Result<()> {
         let (subject, mut policy) = (subject.into(), *self.policy());
-        (policy.exempt, policy.limit_with) = (None, None);
+        (policy.exempt, policy.limit_with) = (None, policy.zone.and(policy.limit_with));
         let (charge, _) = self.prepare(&subject, self.resolve_functions(&subject, policy).await?)?;
         self.limiter.reset(&charge, self.registered.is_local).await
+    }
+
+    fn check_own(&self, decision: &Decision, action: &str) -> Result<()> {
+        match Arc::ptr_eq(&decision.buckets, &self.registered.buckets) {
+            true => Ok(()),
+            false => Err(Error::internal(format!("{self:?} cannot {action} another limit's {decision:?}"))),
+        }
     }
 
     /// The decision, and whether the subject is counted at all.
@@ -223,8 +254,10 @@ impl Limit {
         let (core, is_local) = (&self.limiter.0, self.registered.is_local);
         let now = core.clock.now();
         let verdict = core.stores.charge(&[charge], is_local.into(), now).await?.pop();
-        let decision = self.decision(charge, verdict.expect("a guarded store gives a verdict for each charge"));
+        let mut decision = self.decision(charge, verdict.expect("a guarded store gives a verdict for each charge"));
         if decision.outcome() == Outcome::Allowed {
+            // A store gives no receipt for a cost of 0, which can be settled like any other.
+            decision.verdict.receipt.get_or_insert(Receipt::NONE);
             decision.buckets.count(Outcome::Allowed);
             subject.cx.inspect(|cx| core.callbacks.run(cx, &decision));
         } else {
@@ -260,6 +293,7 @@ impl Limit {
         let (inputs, addresses) = (subject.inputs(), &self.limiter.0.addresses);
         let buckets = &self.registered.buckets;
         let charge = inputs.charge(self.policy(), &resolved, &buckets.space, &buckets.exact_keys, addresses)?;
+        let charge = self.limiter.0.place(&self.registered, resolved.quota.as_ref(), charge)?;
         let is_allowed = inputs.caller.is_some_and(|caller| addresses.allows(caller));
         Ok((charge.with_cost_u64(subject.cost.unwrap_or(charge.cost_u64())), !resolved.exempt && !is_allowed))
     }

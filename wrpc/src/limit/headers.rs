@@ -35,10 +35,14 @@ pub enum HeaderStyle {
     /// `x-ratelimit-limit`, `x-ratelimit-remaining` and `x-ratelimit-reset`, for the tightest limit.
     #[default]
     XRateLimit,
-    /// The same without `x-`, as in early IETF drafts.
+    /// The same without `x-`, as in `draft-ietf-httpapi-ratelimit-headers-06`.
     Draft,
-    /// `ratelimit-policy: "login";q=5;w=60` and `ratelimit: "login";r=3;t=45`, with an item for each limit.
+    /// `ratelimit-policy: "login";q=5;w=60` and `ratelimit: "login";r=3;t=45`, with an item for each limit, as in
+    /// `draft-ietf-httpapi-ratelimit-headers-11`.
     Ietf,
+    /// As [`XRateLimit`](Self::XRateLimit), and the same three for each limit with its name at the end:
+    /// `x-ratelimit-remaining-tokens`. In a name, whatever is neither a letter nor a digit becomes `-`.
+    PerLimit,
 }
 
 /// One thing that the headers tell.
@@ -78,7 +82,7 @@ impl Headers {
     #[cfg(feature = "schema")]
     pub(crate) fn sent(self, refused: bool) -> impl Iterator<Item = (&'static str, Header)> {
         let names: &[HeaderName] = match self.style {
-            HeaderStyle::XRateLimit => &X_RATELIMIT,
+            HeaderStyle::XRateLimit | HeaderStyle::PerLimit => &X_RATELIMIT,
             HeaderStyle::Draft => &DRAFT,
             HeaderStyle::Ietf => &IETF,
         };
@@ -95,6 +99,10 @@ impl Headers {
             HeaderStyle::XRateLimit => write_tightest(tightest, &X_RATELIMIT, on, headers),
             HeaderStyle::Draft => write_tightest(tightest, &DRAFT, on, headers),
             HeaderStyle::Ietf => write_lists(readings, on, headers),
+            HeaderStyle::PerLimit => {
+                write_tightest(tightest, &X_RATELIMIT, on, headers);
+                readings.iter().for_each(|reading| write_tightest(reading, &names_for(&reading.policy), on, headers));
+            }
         }
         if tightest.refused && on[Header::RetryAfter as usize] {
             headers.insert(RETRY_AFTER, number(tightest.reset));
@@ -134,9 +142,17 @@ static DRAFT: [HeaderName; 3] = [
 
 static IETF: [HeaderName; 2] = [HeaderName::from_static("ratelimit-policy"), HeaderName::from_static("ratelimit")];
 
+/// The highest integer of RFC 9651.
+const MAX_INTEGER: u64 = 999_999_999_999_999;
+
+fn names_for(policy: &str) -> [HeaderName; 3] {
+    let suffix = policy.replace(|character: char| !character.is_ascii_alphanumeric(), "-");
+    X_RATELIMIT.each_ref().map(|name| format!("{name}-{suffix}").try_into().expect("letters and digits are a name"))
+}
+
 fn write_tightest(reading: &LimitReading, names: &[HeaderName; 3], on: Enabled, headers: &mut HeaderMap) {
     // Behind a layer, a limit further in may have written these already. It stays unless it has more left.
-    if !reading.refused && names.iter().any(|name| headers.contains_key(name)) {
+    if !reading.refused && !headers.is_empty() && names.iter().any(|name| headers.contains_key(name)) {
         let left = headers.get(&names[Header::Remaining as usize]).and_then(|left| left.to_str().ok()?.parse().ok());
         if left.is_none_or(|left: u64| left <= reading.remaining) {
             return;
@@ -160,12 +176,15 @@ fn write_lists(readings: &[LimitReading], on: Enabled, headers: &mut HeaderMap) 
         headers.append(IETF[header as usize].clone(), HeaderValue::try_from(list).expect("lists are printable ASCII"));
     };
     if on[Header::Limit as usize] {
-        append(Header::Limit, &|reading| format!(";q={};w={}", reading.limit, reading.window));
+        append(Header::Limit, &|reading| {
+            let unit = if reading.is_in_bytes { ";qu=\"content-bytes\"" } else { "" };
+            format!(";q={}{unit};w={}", reading.limit.min(MAX_INTEGER), reading.window)
+        });
     }
     if on[Header::Remaining as usize] {
         append(Header::Remaining, &|reading| match on[Header::Reset as usize] {
-            true => format!(";r={};t={}", reading.remaining, reading.reset),
-            false => format!(";r={}", reading.remaining),
+            true => format!(";r={};t={}", reading.remaining.min(MAX_INTEGER), reading.reset),
+            false => format!(";r={}", reading.remaining.min(MAX_INTEGER)),
         });
     }
 }
@@ -193,6 +212,7 @@ pub(super) fn record(cx: &Context, buckets: &Buckets, charge: &Charge, verdict: 
     let Some(mut head) = cx.response_head().filter(|_| !charge.shadow) else { return };
     let reading = LimitReading {
         policy: Arc::clone(&buckets.name),
+        is_in_bytes: buckets.counts_bytes,
         refused: !verdict.is_allowed(),
         limit: verdict.limit,
         remaining: verdict.remaining,
@@ -206,9 +226,11 @@ pub(super) fn record(cx: &Context, buckets: &Buckets, charge: &Charge, verdict: 
     }
 }
 
-pub(super) fn record_refund(cx: &Context, buckets: &Buckets, charge: &Charge) {
+/// Corrects what the headers say is left, for a charge whose cost has become `cost`.
+pub(super) fn record_cost(cx: &Context, buckets: &Buckets, charge: &Charge, cost: u64) {
     let Some(mut head) = cx.response_head() else { return };
     if let Some(known) = head.limits.iter_mut().find(|known| known.policy == buckets.name && !known.refused) {
-        known.remaining = known.remaining.saturating_add(charge.cost_u64()).min(charge.rule.capacity_u64());
+        known.remaining =
+            known.remaining.saturating_add(charge.cost_u64()).saturating_sub(cost).min(charge.rule.capacity_u64());
     }
 }

@@ -119,6 +119,7 @@ impl<'a> KeyInputs<'a> {
         };
         let cost = match policy.cost {
             Cost::Fixed(cost) => cost,
+            Cost::Bytes => 1,
             Cost::From(label) => self.args.cost_for(label)?,
         };
         let rule = resolved.quota.map_or(policy.rule, |quota| quota.apply(policy.rule));

@@ -1,30 +1,59 @@
 //! One call's charges, from its first stage to its end, when some are refunded and others fall due.
 
-use std::{mem, time::Duration};
+use std::{
+    cell::Cell,
+    mem,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use parking_lot::Mutex;
 
 use super::{
-    ArgValues, Charge, Count, Key, Plan, Receipt, Stage, Verdict64, charging::StageCharge, headers,
-    lookups::LookupPermit, plan::Check,
+    ArgValues, Charge, Count, Key, Plan, Receipt, Stage, Verdict64,
+    bytes::ByteCount,
+    charging::{StageCharge, undecided_count},
+    costs::{Guard, Tail},
+    headers,
+    lookups::LookupPermit,
+    plan::Check,
 };
 use crate::{
-    Context, Eager, Error, Result,
-    call::{Disposition, panics},
+    Context, Download, Eager, Error, Result,
+    call::{Disposition, Meter, panics},
     util::LogThrottle,
 };
 
-/// Charges a [`Plan`] for one call, and keeps the charges that depend on how the call ends.
+thread_local! {
+    /// The emptied list of the last ledger that ended on this thread, so that the next one need not allocate.
+    static SPARE: Cell<Vec<OpenCharge>> = const { Cell::new(Vec::new()) };
+}
+
+/// Charges a [`Plan`] for one call, and keeps the charges that depend on how the call ends. Dropping it ends the call.
 pub(crate) struct Ledger<'a> {
     plan: &'a Plan,
     cx: &'a Context,
+    /// Whether `state` has anything for [`settle`](Self::settle), and for [`end`](Self::end). Most calls need no lock.
+    is_undecided: AtomicBool,
+    is_open: AtomicBool,
     state: Mutex<State>,
 }
 
 #[derive(Default)]
 struct State {
     open: Vec<OpenCharge>,
-    throttle: Option<Box<Throttle>>,
+    rare: Option<Box<Rare>>,
+}
+
+/// What few calls have. It is boxed, since the ledger is part of every call's future.
+#[derive(Default)]
+struct Rare {
+    throttle: Option<Throttle>,
+    bytes: Option<Arc<ByteCount>>,
+    guards: Vec<Guard>,
 }
 
 /// A refusal that will pass with time, for a consumer that waits instead of failing.
@@ -36,21 +65,23 @@ pub(crate) struct Throttle {
     pub(crate) is_keyed: bool,
 }
 
-/// A charge that may yet be refunded or, if its check is deferred, is yet to be taken.
+/// A charge that may yet be refunded, have its cost set or, if its check is deferred, is yet to be taken.
 pub(super) struct OpenCharge {
     /// Where its check is in the plan.
     pub(super) check: (Stage, usize),
     pub(super) charge: Charge,
     pub(super) verdict: Verdict64,
+    /// Whether it counts whatever the outcome.
+    pub(super) is_decided: bool,
     /// Its entry in the count of undecided charges.
-    pub(super) undecided: Option<(Charge, Receipt)>,
-    pub(super) permit: Option<LookupPermit>,
+    pub(super) undecided: Option<Receipt>,
+    pub(super) permit: Option<Box<LookupPermit>>,
 }
 
 impl<'a> Ledger<'a> {
     #[inline]
     pub(crate) fn new(plan: &'a Plan, cx: &'a Context) -> Self {
-        Self { plan, cx, state: Mutex::default() }
+        Self { plan, cx, is_undecided: false.into(), is_open: false.into(), state: Mutex::default() }
     }
 
     /// Charges the limits of `stage`: all of them or, if one refuses, none.
@@ -71,19 +102,24 @@ impl<'a> Ledger<'a> {
     pub(crate) fn start(&self) {
         if self.needs_settling() {
             self.cx.mark(Disposition::Started);
-            let is_final = |open: &mut OpenCharge| {
-                self.check_of(open).counts_all() || self.check_of(open).deferred_until.is_some()
-            };
-            for open in self.state.lock().open.extract_if(.., is_final) {
-                self.mark_decided(self.check_of(&open), open.undecided);
-            }
+        }
+        if self.is_undecided.load(Relaxed) {
+            let open = &mut self.state.lock().open;
+            open.retain_mut(|open| {
+                let check = self.check_of(open);
+                if check.counts_all() || check.deferred_until.is_some() {
+                    self.mark_decided(open);
+                }
+                !open.is_decided || check.takes_late_cost()
+            });
+            self.is_undecided.store(open.iter().any(|open| !open.is_decided), Relaxed);
         }
     }
 
-    /// Ends the call: takes its deferred charges, and refunds those of the limits that do not count its outcome.
+    /// Takes the call's deferred charges, and refunds those of the limits that do not count its outcome.
     #[inline]
     pub(crate) fn settle(&self, outcome: Result<(), &Error>) {
-        if self.needs_settling() {
+        if self.is_undecided.load(Relaxed) {
             let (disposition, status) = self.cx.marks();
             let has_no_room = |error: &Error| matches!(error.reason(), Some("overloaded" | "too_many_calls"));
             let disposition = disposition.or_else(|| outcome.is_err_and(has_no_room).then_some(Disposition::Shed));
@@ -97,6 +133,62 @@ impl<'a> Ledger<'a> {
         }
     }
 
+    /// Ends the call, or leaves that to the download with which it answers.
+    #[inline]
+    pub(crate) fn end(&self, download: Option<&mut Download>) {
+        if !self.is_open.load(Relaxed) {
+            return;
+        }
+        let Some(download) = download else { return drop(self.close(false)) };
+        if let Some(meter) = self.meter() {
+            download.set_meter(meter);
+        }
+        if let Some(tail) = self.close(true) {
+            download.hold(tail);
+        }
+    }
+
+    /// Empties the ledger, and returns what has to last until the call's very end. The costs that were set are settled
+    /// now, unless they `may_change` until then.
+    pub(crate) fn close(&self, may_change: bool) -> Option<Tail> {
+        if !self.is_open.load(Relaxed) {
+            return None;
+        }
+        self.is_open.store(false, Relaxed);
+        let State { mut open, rare } = mem::take(&mut *self.state.lock());
+        let mut tail = Tail::new(self.plan, self.cx, rare.map(|rare| rare.guards).unwrap_or_default());
+        if !open.is_empty() {
+            // A call that was dropped has no outcome, and stays charged.
+            open.iter_mut().for_each(|open| self.mark_decided(open));
+            let charges = open.iter_mut().map(|open| (self.check_of(open), open));
+            let charges = charges.filter(|(check, open)| check.takes_late_cost() && open.charge.cost > 0);
+            Tail::settle_or_keep(&mut tail, self.plan, self.cx, charges, may_change);
+            open.clear();
+        }
+        if open.capacity() > 0 {
+            // This fails only while the thread is ending.
+            let _ = SPARE.try_with(|spare| spare.set(open));
+        }
+        tail
+    }
+
+    /// Keeps `guard` until the call has ended, with its download or the body of its response.
+    pub(crate) fn hold(&self, guard: impl Send + Sync + 'static) {
+        self.is_open.store(true, Relaxed);
+        self.state.lock().rare.get_or_insert_default().guards.push(Box::new(guard));
+    }
+
+    /// What charges the bytes of one transfer, if a limit counts them.
+    pub(crate) fn meter(&self) -> Option<Box<dyn Meter>> {
+        self.plan.counts_bytes().then(|| self.byte_count().meter())
+    }
+
+    /// The error with which a limit on bytes has stopped a transfer.
+    #[cfg(feature = "http")]
+    pub(crate) fn transfer_error(&self) -> Option<Error> {
+        self.plan.counts_bytes().then(|| self.byte_count().error()).flatten()
+    }
+
     /// Runs the lookup of a token under the plan's limits, which count it only if it finds nothing.
     pub(crate) async fn limit_lookup<T>(self, lookup: impl Future<Output = Result<Option<T>>>) -> Result<Option<T>> {
         self.charge(Stage::Caller, &ArgValues::new()).await?;
@@ -107,15 +199,30 @@ impl<'a> Ledger<'a> {
 
     /// The latest refusal of [`Stage::Args`], if waiting will help.
     pub(crate) fn take_throttle(&self) -> Option<Throttle> {
-        self.state.lock().throttle.take().map(|throttle| *throttle)
+        self.state.lock().rare.as_mut()?.throttle.take()
     }
 
     pub(super) fn set_throttle(&self, throttle: Throttle) {
-        self.state.lock().throttle = Some(Box::new(throttle));
+        self.state.lock().rare.get_or_insert_default().throttle = Some(throttle);
     }
 
-    pub(super) fn keep(&self, open: OpenCharge) {
-        self.state.lock().open.push(open);
+    #[inline]
+    pub(super) fn keep(&self, charge: OpenCharge) {
+        self.is_open.store(true, Relaxed);
+        if !charge.is_decided {
+            self.is_undecided.store(true, Relaxed);
+        }
+        let open = &mut self.state.lock().open;
+        if open.capacity() == 0 {
+            *open = SPARE.try_with(Cell::take).unwrap_or_default();
+        }
+        open.push(charge);
+    }
+
+    pub(super) fn byte_count(&self) -> Arc<ByteCount> {
+        self.is_open.store(true, Relaxed);
+        let mut state = self.state.lock();
+        Arc::clone(state.rare.get_or_insert_default().bytes.get_or_insert_with(|| ByteCount::new(self.plan, self.cx)))
     }
 
     #[inline]
@@ -136,45 +243,65 @@ impl<'a> Ledger<'a> {
 
     fn settle_each(&self, counts: impl Fn(&Check) -> bool) {
         static LOG: LogThrottle = LogThrottle::new();
-        let open = mem::take(&mut self.state.lock().open);
-        for open in open {
-            let check = self.check_of(&open);
-            // The application's functions run here, outside the call's own guard. A panic leaves the charge taken.
-            if let Err(error) = panics::catch(|| self.settle_one(check, open.charge, open.verdict, counts(check)))
-                && let Some(unlogged) = LOG.admit_now()
-            {
-                tracing::error!(?error, unlogged, "a rate limit's function failed");
+        self.is_undecided.store(false, Relaxed);
+        let mut open = mem::take(&mut self.state.lock().open);
+        open.retain_mut(|open| {
+            if open.is_decided {
+                return true;
             }
-            self.mark_decided(check, open.undecided);
+            let check = self.check_of(open);
+            // The application's functions run here, outside the call's own guard. A panic leaves the charge taken.
+            let is_taken = panics::catch(|| self.settle_one(check, open, counts(check))).unwrap_or_else(|error| {
+                if let Some(unlogged) = LOG.admit_now() {
+                    tracing::error!(?error, unlogged, "a rate limit's function failed");
+                }
+                true
+            });
+            self.mark_decided(open);
             // The next lookup must see this one's charge.
-            drop(open.permit);
-        }
+            open.permit = None;
+            is_taken && check.takes_late_cost()
+        });
+        self.state.lock().open = open;
     }
 
-    fn settle_one(&self, check: &Check, charge: Charge, mut verdict: Verdict64, counts: bool) {
+    /// Takes or refunds a charge, as `counts` says, and returns that.
+    fn settle_one(&self, check: &Check, OpenCharge { charge, verdict, .. }: &mut OpenCharge, counts: bool) -> bool {
         let (core, limit) = (self.plan.core(), &check.limit);
         match (check.deferred_until.is_some(), counts) {
             (true, true) => {
-                core.stores.charge_unawaited(charge, limit.is_local, core.clock.now());
+                core.stores.charge_unawaited(*charge, limit.is_local, core.clock.now());
                 // The answer does not wait for the store, so its headers go by the earlier peek.
                 verdict.remaining = verdict.remaining.saturating_sub(charge.cost_u64());
                 if verdict.wait.is_zero() {
                     verdict.wait = charge.rule.window();
                 }
-                core.report_allowed(&limit.buckets, &charge, &verdict, self.cx);
+                core.report_allowed(&limit.buckets, charge, verdict, self.cx);
             }
             (false, false) => {
-                core.stores.refund_unawaited(charge, verdict.receipt, limit.is_local, core.clock.now());
-                headers::record_refund(self.cx, &limit.buckets, &charge);
+                core.stores.refund_unawaited(*charge, verdict.receipt.take(), limit.is_local, core.clock.now());
+                headers::record_cost(self.cx, &limit.buckets, charge, 0);
             }
             _ => {}
         }
+        counts
     }
 
-    fn mark_decided(&self, check: &Check, undecided: Option<(Charge, Receipt)>) {
-        if let Some((charge, receipt)) = undecided {
+    fn mark_decided(&self, open: &mut OpenCharge) {
+        open.is_decided = true;
+        if let Some(receipt) = open.undecided.take()
+            && let check = self.check_of(open)
+            && let Some(count) = undecided_count(check, &open.charge)
+        {
             let core = self.plan.core();
-            core.stores.refund_unawaited(charge, Some(receipt), check.limit.is_local, core.clock.now());
+            core.stores.refund_unawaited(count, Some(receipt), check.limit.is_local, core.clock.now());
         }
+    }
+}
+
+impl Drop for Ledger<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.end(None);
     }
 }

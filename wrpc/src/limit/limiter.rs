@@ -5,8 +5,8 @@ use std::{fmt, ops::Deref, sync::Arc, time::Duration};
 use http::HeaderMap;
 
 use super::{
-    AfterLimits, Decision, Headers, LimiterBuilder, Plan, Policy,
-    counters::{Charge, Keyspace, Outcome, Verdict64},
+    AfterLimits, Decision, Headers, LimiterBuilder, Plan, Policy, Quota,
+    counters::{Charge, Feature, Keyspace, Outcome, Verdict64, calendar::Calendar},
     headers,
     keys::{AddressRules, KeyInputs, Resolved},
     lookups::Lookups,
@@ -180,6 +180,22 @@ impl Deref for LimiterInner {
 }
 
 impl LimiterCore {
+    /// The last step of making a charge: checks that the store can count it, and moves it into its calendar's period.
+    #[inline]
+    pub(super) fn place(&self, limit: &Registered, quota: Option<&Quota>, charge: Charge) -> Result<Charge, Error> {
+        let start = quota.and_then(|quota| quota.start);
+        if charge.rule.is_large() && !limit.is_local {
+            self.stores.require(Feature::LargeNumbers).map_err(|mistake| limit.buckets.fault(&mistake))?;
+        }
+        match (limit.policy.zone, start) {
+            (None, None) => Ok(charge),
+            (None, Some(_)) => Err(limit.buckets.fault("`Quota::between` needs `algorithm = \"calendar\"`")),
+            (Some(zone), start) => {
+                Ok(charge.in_period(start.map_or(Calendar::Zone(zone), Calendar::From), &self.clock))
+            }
+        }
+    }
+
     /// Tells metrics, headers and callbacks of a charge that was taken.
     #[inline]
     pub(super) fn report_allowed(&self, buckets: &Arc<Buckets>, charge: &Charge, verdict: &Verdict64, cx: &Context) {

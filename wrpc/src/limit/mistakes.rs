@@ -1,6 +1,13 @@
 //! What can be wrong with a policy. The checks are `const`, so that the compiler runs them on a declared one.
 
-use super::policy::{Cost, KeyBy, MAX_KEYS, Policy};
+use super::{
+    Count, Penalty,
+    counters::calendar::Unit,
+    policy::{Cost, KeyBy, MAX_KEYS, Policy},
+};
+
+/// What `humantime` makes of "1 month": 30.44 days, in seconds.
+const AVERAGE_MONTH: u64 = 2_630_016;
 
 impl Policy {
     /// What is wrong with the policy and how to mend it, if anything is. Whatever takes a policy checks this.
@@ -13,7 +20,13 @@ impl Policy {
             Cost::Fixed(cost) if cost > self.rule.capacity_u64() => {
                 return Some("`cost` is above the limit (or a token bucket's `burst`), so no call could ever pass");
             }
+            Cost::Bytes if !matches!(self.count, Count::All) => {
+                return Some("bytes that have moved are never given back: remove `count`");
+            }
             _ => {}
+        }
+        if let Some(mistake) = self.mistake_in_calendar() {
+            return Some(mistake);
         }
         if matches!(self.name, Some(name) if !is_name(name)) {
             return Some("`name` must be 1 to 128 printable ASCII characters, because it goes into headers");
@@ -65,6 +78,23 @@ impl Policy {
             policies = rest;
         }
         mistake
+    }
+
+    const fn mistake_in_calendar(&self) -> Option<&'static str> {
+        let seconds = self.rule.window().as_secs();
+        let is_month = seconds == AVERAGE_MONTH;
+        Some(match self.zone {
+            None if seconds > 0 && seconds.is_multiple_of(AVERAGE_MONTH) => {
+                "a month has no fixed length: use `algorithm = \"calendar\"`, or give the `window` in days"
+            }
+            Some(_) if Unit::of(self.rule.window()).is_none() || !(is_month || seconds.is_multiple_of(86_400)) => {
+                "the `window` of a calendar quota is \"1 day\", \"1 week\" or \"1 month\""
+            }
+            Some(_) if !matches!(self.rule.penalty(), Penalty::None) => {
+                "a calendar quota resets on its boundary, which a `penalty` cannot put off: remove it"
+            }
+            _ => return None,
+        })
     }
 
     /// Whether a caller can have a fresh bucket at will. Beside another key, an argument names what the call is about.

@@ -34,14 +34,18 @@
 //! | declare a limit | [`policy!`](crate::policy), [`Policy`], [`KeyBy`], [`Quota`] |
 //! | limit a whole router | [`RouterBuilder::default_limit`](crate::RouterBuilder::default_limit) and the methods beside it |
 //! | set an allow list, headers, callbacks or numbers from configuration | [`LimiterBuilder`], [`Headers`], [`Override`] |
+//! | charge what is known only afterwards | [`Context::set_cost`](crate::Context::set_cost), [`Limit::settle`], [`Policy::cost_bytes`] |
+//! | reset on a date | [`Policy::calendar`], [`Quota::between`] |
 //! | check, refund or reset from code | [`Limiter`], [`Limit`], [`Subject`], [`Refusal`] |
 //! | limit an axum application's own routes | `RateLimitLayer`, with the feature `http` |
 //! | choose where counters are kept | [`MemoryStore`], or `RedisStore` with the feature `redis` |
-//! | write a store | [`Store`], [`conformance`] |
+//! | write a store | [`Store`], [`Feature`], [`conformance`] |
 
 mod args;
 mod builder;
+mod bytes;
 mod charging;
+mod costs;
 pub(crate) mod counters;
 mod decision;
 mod handle;
@@ -63,6 +67,9 @@ mod stores;
 pub use args::ArgValues;
 pub use args::KeyValue;
 pub use builder::LimiterBuilder;
+#[cfg(feature = "http")]
+pub(crate) use costs::Tail;
+pub(crate) use costs::set_cost;
 pub use counters::{
     Algorithm, Charge, Feature, Key, Keyspace, MemoryStore, OnStoreError, Outcome, Part, Penalty, Receipt, Rule, Store,
     StoreError, Verdict, Verdict64, Verdicts, Verdicts64, conformance,

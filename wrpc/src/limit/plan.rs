@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{Count, KeyBy, Keyspace, Policy, limiter::LimiterCore, registry::Registered};
+use super::{Count, KeyBy, Keyspace, Policy, limiter::LimiterCore, policy::Cost, registry::Registered};
 use crate::Context;
 
 /// The points of the pipeline at which limits are charged.
@@ -35,6 +35,7 @@ pub(crate) struct Plan {
     stages: [StagePlan; 4],
     needs_settling: bool,
     refunds_before_body: bool,
+    counts_bytes: bool,
 }
 
 /// The limits of one stage, with those that are counted on this node first.
@@ -81,7 +82,8 @@ impl Check {
 
     /// A limit of a member, a unit or a layer. One by address alone stays charged, which bounds the work of refusing.
     pub(super) fn own(limit: &Registered) -> Self {
-        Self { is_refundable: !limit.policy.counts_by_address_alone(), ..Self::new(limit) }
+        let is_refundable = !limit.policy.counts_by_address_alone() && limit.policy.cost != Cost::Bytes;
+        Self { is_refundable, ..Self::new(limit) }
     }
 
     /// A consumer's limit. They all share the last stage, so that a message which waits for one has used up no other.
@@ -121,6 +123,17 @@ impl Check {
         self.undecided.is_some() && self.limit.policy.rule.counts_refusals()
     }
 
+    #[inline]
+    pub(super) fn counts_bytes(&self) -> bool {
+        self.limit.policy.cost == Cost::Bytes
+    }
+
+    /// Whether `Context::set_cost` can name it. The charges of other limits need not be kept.
+    #[inline]
+    pub(super) fn takes_late_cost(&self) -> bool {
+        self.limit.policy.name.is_some() && !self.counts_bytes() && self.deferred_until.is_none()
+    }
+
     pub(super) fn counts_all(&self) -> bool {
         matches!(self.limit.policy.count, Count::All)
     }
@@ -133,6 +146,7 @@ impl Plan {
             stages: Default::default(),
             needs_settling: false,
             refunds_before_body: false,
+            counts_bytes: false,
         };
         let mut checks: Vec<Check> = checks.into_iter().collect();
         // A policy that is named at two levels is charged once, and for every call if either level says so.
@@ -150,6 +164,7 @@ impl Plan {
                 check.undecided = Some(check.limit.buckets.space_for("undecided"));
             }
             plan.needs_settling |= is_deferred || (check.is_refundable && may_be_turned_away) || !check.counts_all();
+            plan.counts_bytes |= check.counts_bytes();
             plan.refunds_before_body |= check.is_refundable && check.stage < Stage::Args;
             if let Some(stage) = check.deferred_until {
                 plan.stages[stage as usize].waives = true;
@@ -184,7 +199,7 @@ impl Plan {
     }
 
     #[inline]
-    pub(super) fn core(&self) -> &LimiterCore {
+    pub(super) fn core(&self) -> &Arc<LimiterCore> {
         &self.core
     }
 
@@ -200,7 +215,12 @@ impl Plan {
         self.needs_settling || (self.refunds_before_body && !cx.connection().is_persistent())
     }
 
-    fn checks(&self) -> impl Iterator<Item = &Check> {
+    #[inline]
+    pub(super) fn counts_bytes(&self) -> bool {
+        self.counts_bytes
+    }
+
+    pub(super) fn checks(&self) -> impl Iterator<Item = &Check> {
         self.stages.iter().flat_map(|stage| &stage.checks)
     }
 

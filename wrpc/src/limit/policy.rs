@@ -1,10 +1,18 @@
 //! A limit as it is declared: its numbers, whom it counts, and which calls.
 
-use std::{fmt, mem::discriminant, slice, time::Duration};
+use std::{
+    fmt,
+    mem::discriminant,
+    slice,
+    time::{Duration, SystemTime},
+};
 
 use super::{
     KeyValue, Resolver, Stage,
-    counters::{Algorithm, MAX_LIMIT, OnStoreError, Penalty, Rule},
+    counters::{
+        Algorithm, MAX_LIMIT, OnStoreError, Penalty, Rule,
+        calendar::{Unit, unix_time},
+    },
 };
 use crate::Error;
 
@@ -33,6 +41,8 @@ pub struct Policy {
     /// How many keys were given, which in a mistaken policy is more than `keys` holds.
     pub(super) key_count: usize,
     pub(super) cost: Cost,
+    /// The time zone of a calendar quota.
+    pub(super) zone: Option<&'static str>,
     pub(super) limit_with: Option<Function<Option<Quota>>>,
     pub(super) exempt: Option<Function<bool>>,
     pub(super) count: Count,
@@ -84,12 +94,15 @@ pub struct Quota {
     limit: u64,
     window: Duration,
     burst: Option<u64>,
+    /// The Unix time at which a billing period starts.
+    pub(super) start: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Cost {
     Fixed(u64),
     From(&'static str),
+    Bytes,
 }
 
 /// An `exempt` or `limit_with` function.
@@ -115,6 +128,7 @@ impl Policy {
             keys: [KeyBy::Ip; MAX_KEYS],
             key_count: 0,
             cost: Cost::Fixed(1),
+            zone: None,
             limit_with: None,
             exempt: None,
             count: Count::All,
@@ -139,17 +153,38 @@ impl Policy {
 
     /// Uses [`Algorithm::Sliding`], the default.
     pub const fn sliding(self) -> Self {
-        Self { rule: self.rule.with_algorithm(Algorithm::Sliding), ..self }
+        Self { rule: self.rule.with_algorithm(Algorithm::Sliding), zone: None, ..self }
     }
 
     /// Uses [`Algorithm::Fixed`].
     pub const fn fixed(self) -> Self {
-        Self { rule: self.rule.with_algorithm(Algorithm::Fixed), ..self }
+        Self { rule: self.rule.with_algorithm(Algorithm::Fixed), zone: None, ..self }
     }
 
     /// Uses [`Algorithm::TokenBucket`].
     pub const fn token_bucket(self) -> Self {
-        Self { rule: self.rule.with_algorithm(Algorithm::TokenBucket), ..self }
+        Self { rule: self.rule.with_algorithm(Algorithm::TokenBucket), zone: None, ..self }
+    }
+
+    /// Resets the quota at midnight in UTC: each day, each Monday or on the first of each month.
+    ///
+    /// The window says which: a day, 7 days, or 28 to 31 days for a month. So does that of a [`Quota`], where any other
+    /// length is a [fixed](Self::fixed) window. A ban ends with the period at the latest.
+    ///
+    /// ```
+    /// use std::time::Duration;
+    /// use wrpc::limit::Policy;
+    ///
+    /// let monthly = Policy::new(1000, Duration::from_secs(30 * 86_400)).calendar().time_zone("Asia/Tokyo");
+    /// assert_eq!(monthly.to_string(), "1000 per calendar month by ip, in Asia/Tokyo");
+    /// ```
+    pub const fn calendar(self) -> Self {
+        if self.zone.is_some() { self } else { self.time_zone("UTC") }
+    }
+
+    /// As [`calendar`](Self::calendar), at midnight in this zone of the IANA database.
+    pub const fn time_zone(self, zone: &'static str) -> Self {
+        Self { zone: Some(zone), ..self.fixed() }
     }
 
     /// Sets how much a token bucket holds; by default, the limit.
@@ -157,9 +192,20 @@ impl Policy {
         Self { rule: self.rule.with_burst_u64(burst), ..self }
     }
 
-    /// Sets what one call uses up; by default, 1.
+    /// Sets what one call uses up; by default, 1. Under a limit with a [name](Self::name), that is a reservation, which
+    /// [`Context::set_cost`](crate::Context::set_cost) can correct.
     pub const fn cost(self, cost: u64) -> Self {
         Self { cost: Cost::Fixed(cost), ..self }
+    }
+
+    /// Charges the bytes of a call's upload and download as they move, or under a layer those of the two bodies. A call
+    /// costs at least 1.
+    ///
+    /// A transfer that has used up the quota pauses if the window or the wait is a second at most, and otherwise fails
+    /// with a 429. It may pass the limit by 64 KiB. A shared store hears of it after each MiB or each second, and at its
+    /// end, so transfers that run at once may each pass the limit by that much.
+    pub const fn cost_bytes(self) -> Self {
+        Self { cost: Cost::Bytes, ..self }
     }
 
     /// Takes the cost that generated code hands over under this label.
@@ -295,7 +341,10 @@ impl Policy {
     pub(super) fn agrees_with(&self, other: &Self) -> bool {
         let kind = |key: &KeyBy| (!matches!(key, KeyBy::With(_) | KeyBy::WithArgs(_))).then(|| discriminant(key));
         let kinds = self.keys().iter().map(kind);
-        self.rule == other.rule && self.shadow == other.shadow && kinds.eq(other.keys().iter().map(kind))
+        self.rule == other.rule
+            && self.zone == other.zone
+            && self.shadow == other.shadow
+            && kinds.eq(other.keys().iter().map(kind))
     }
 
     /// Whether two policies that agree also charge a call alike, as far as functions can be compared.
@@ -313,7 +362,8 @@ impl Policy {
 
     /// The same numbers by address, with none of the functions.
     pub(super) fn numbers(&self) -> Self {
-        Self { key_count: 0, limit_with: None, exempt: None, count: Count::All, ..*self }
+        let cost = if self.cost == Cost::Bytes { Cost::Fixed(1) } else { self.cost };
+        Self { key_count: 0, cost, limit_with: None, exempt: None, count: Count::All, ..*self }
     }
 }
 
@@ -327,7 +377,11 @@ impl AsRef<[Self]> for Policy {
 /// A summary for people: `5 per 1m by ip`.
 impl fmt::Display for Policy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} per {}", self.rule.limit_u64(), humantime::format_duration(self.rule.window()))?;
+        write!(f, "{}{} per ", self.rule.limit_u64(), if self.cost == Cost::Bytes { " bytes" } else { "" })?;
+        match self.zone.and(Unit::of(self.rule.window())) {
+            Some(unit) => write!(f, "calendar {}", unit.name()),
+            None => write!(f, "{}", humantime::format_duration(self.rule.window())),
+        }?;
         for (index, key) in self.keys().iter().enumerate() {
             f.write_str(if index == 0 { " by " } else { " and " })?;
             match key {
@@ -342,6 +396,7 @@ impl fmt::Display for Policy {
             }?;
         }
         match self.rule.algorithm() {
+            _ if let Some(zone) = self.zone => write!(f, ", in {zone}")?,
             Algorithm::Sliding => {}
             Algorithm::Fixed => f.write_str(", in fixed windows")?,
             Algorithm::TokenBucket => write!(f, ", in bursts of {}", self.rule.capacity_u64())?,
@@ -363,7 +418,29 @@ impl Count {
 impl Quota {
     /// At most `limit` in a `window`. A limit of 0 refuses every call, and one above 9 × 10<sup>15</sup> counts as that.
     pub const fn new(limit: u64, window: Duration) -> Self {
-        Self { limit, window, burst: None }
+        Self { limit, window, burst: None, start: None }
+    }
+
+    /// At most `limit` in a billing period, for a [calendar](Policy::calendar) policy.
+    ///
+    /// The period is known by its `start`, so give the same one throughout: a new start is a new quota, and a new end
+    /// alone keeps what was used. If `end` has passed, as when a renewal is recorded late, a period of the same length
+    /// follows it. Both are cut to whole seconds.
+    ///
+    /// ```
+    /// use std::time::SystemTime;
+    /// use wrpc::{Context, limit::Quota};
+    ///
+    /// #[derive(Clone)]
+    /// struct Plan { tokens: u64, renewed: SystemTime, renews: SystemTime }
+    ///
+    /// fn quota_of_plan(cx: &Context) -> Option<Quota> {
+    ///     cx.get().map(|plan: Plan| Quota::between(plan.tokens, plan.renewed, plan.renews))
+    /// }
+    /// ```
+    pub fn between(limit: u64, start: SystemTime, end: SystemTime) -> Self {
+        let [start, end] = [start, end].map(|time| unix_time(time).as_secs());
+        Self { start: Some(start), ..Self::new(limit, Duration::from_secs(end.saturating_sub(start))) }
     }
 
     /// Replaces a token bucket's `burst` too.

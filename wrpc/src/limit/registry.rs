@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::{
     Policy,
-    counters::{Keyspace, Outcome},
+    counters::{Keyspace, Outcome, calendar::check_zone},
     keys::ExactKeys,
     policy::Cost,
     stores::Stores,
@@ -83,6 +83,7 @@ pub(super) struct Buckets {
     pub(super) space: Keyspace,
     pub(super) exact_keys: ExactKeys,
     shadow: bool,
+    pub(super) counts_bytes: bool,
     /// Registered at first use, so that a recorder may be installed after the router is built.
     counters: [OnceLock<Counter>; 3],
 }
@@ -91,6 +92,12 @@ impl Buckets {
     /// Further buckets that belong to this name. No policy's own name can hold the separator.
     pub(super) fn space_for(&self, purpose: &str) -> Keyspace {
         Keyspace::new(&format!("{}\0{purpose}", self.name))
+    }
+
+    /// A 500 for a use of this limit that cannot work.
+    #[cold]
+    pub(super) fn fault(&self, mistake: &str) -> crate::Error {
+        crate::Error::internal(format!("the limit {:?}: {mistake}", self.name))
     }
 
     #[inline]
@@ -158,9 +165,9 @@ impl Registry {
             return Err(format!("the override of the limit {name:?} ({location}): {mistake}"));
         }
         let is_local = policy.counts_by_connection();
-        if !is_local {
-            self.stores.fit(&policy).map_err(|mistake| format!("the limit {name:?} ({location}): {mistake}"))?;
-        }
+        let fit = if is_local { Ok(()) } else { self.stores.fit(&policy) };
+        fit.and(policy.zone.map_or(Ok(()), check_zone))
+            .map_err(|mistake| format!("the limit {name:?} ({location}): {mistake}"))?;
         let join = |(first, first_location): &FirstUse| match first.policy.agrees_with(&policy) {
             true => Ok(Registered { policy, buckets: Arc::clone(&first.buckets), is_local }),
             false => Err(format!(
@@ -174,7 +181,14 @@ impl Registry {
         }
         join(self.names.write().entry(name.into()).or_insert_with(|| {
             let (space, (exact_keys, counters)) = (Keyspace::new(name), Default::default());
-            let buckets = Arc::new(Buckets { name: name.into(), space, exact_keys, shadow: policy.shadow, counters });
+            let buckets = Arc::new(Buckets {
+                name: name.into(),
+                space,
+                exact_keys,
+                shadow: policy.shadow,
+                counts_bytes: policy.cost == Cost::Bytes,
+                counters,
+            });
             (Registered { policy, buckets, is_local }, location.into())
         }))
     }

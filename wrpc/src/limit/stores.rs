@@ -3,13 +3,15 @@
 use std::{any::Any, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
+use smallvec::SmallVec;
 use tokio::runtime::Handle;
 
 use super::{
     Policy,
     counters::{Charge, Feature, MemoryStore, Receipt, Store, StoreError, Verdict64, Verdicts64, guarded},
+    policy::Cost,
 };
-use crate::{Eager, Error, Result};
+use crate::{Clock, Eager, Error, Result};
 
 /// This node's memory, and the application's store if that is something else.
 #[derive(Clone, Default)]
@@ -40,7 +42,7 @@ impl Stores {
 
     /// Says what is missing, if the application's store cannot count for `policy`.
     pub(super) fn fit(&self, policy: &Policy) -> Result<(), String> {
-        let needs = [(policy.rule.is_large(), Feature::LargeNumbers)];
+        let needs = [(policy.rule.is_large(), Feature::LargeNumbers), (policy.cost == Cost::Bytes, Feature::Settling)];
         needs.into_iter().filter(|(is_needed, _)| *is_needed).try_for_each(|(_, feature)| self.require(feature))
     }
 
@@ -52,6 +54,16 @@ impl Stores {
     ///
     /// If one of those refuses, the shared store is spared the question, and only they have verdicts.
     pub(super) fn charge(&self, charges: &[Charge], is_local: usize, now: Duration) -> Eager<'_, Result<Verdicts64>> {
+        let verdicts = self.charge_windows(charges, is_local, now);
+        if charges.iter().all(|charge| charge.period_left(now).is_none()) {
+            return verdicts;
+        }
+        let left: SmallVec<[_; 4]> = charges.iter().map(|charge| charge.period_left(now)).collect();
+        verdicts
+            .map(|verdicts| Ok(verdicts?.into_iter().zip(left).map(|(verdict, left)| verdict.within(left)).collect()))
+    }
+
+    fn charge_windows(&self, charges: &[Charge], is_local: usize, now: Duration) -> Eager<'_, Result<Verdicts64>> {
         let (local, remote) = charges.split_at(is_local);
         let Some(shared) = self.shared.as_ref().filter(|_| !remote.is_empty()) else {
             return Eager::now(Ok(self.node.charge_all(charges, now)));
@@ -79,7 +91,32 @@ impl Stores {
     }
 
     pub(super) async fn peek(&self, charge: &Charge, is_local: bool, now: Duration) -> Result<Verdict64> {
-        self.pick(is_local).peek_u64(charge, now).await.map_err(|_| denied())
+        let verdict = self.pick(is_local).peek_u64(charge, now).await.map_err(|_| denied())?;
+        Ok(verdict.within(charge.period_left(now)))
+    }
+
+    /// Changes the cost of a charge, and returns the verdict on a further cost of 1.
+    pub(super) async fn settle(
+        &self,
+        charge: Charge,
+        receipt: Option<Receipt>,
+        cost: u64,
+        is_local: bool,
+        clock: &Clock,
+    ) -> Result<Verdict64> {
+        settle(self.pick(is_local), charge, receipt, cost, clock).await.map_err(|_| denied())
+    }
+
+    pub(super) fn settle_unawaited(
+        &self,
+        charge: Charge,
+        receipt: Option<Receipt>,
+        cost: u64,
+        is_local: bool,
+        clock: &Clock,
+    ) {
+        let clock = clock.clone();
+        self.detach(is_local, move |store| settle(store, charge, receipt, cost, &clock));
     }
 
     pub(super) fn charge_unawaited(&self, charge: Charge, is_local: bool, now: Duration) {
@@ -105,6 +142,22 @@ impl Stores {
             runtime.spawn(operation);
         }
     }
+}
+
+/// What a call costs beyond its charge counts in the present period, so that staying open past a boundary is not free.
+fn settle<'a>(
+    store: &'a dyn Store,
+    charge: Charge,
+    receipt: Option<Receipt>,
+    cost: u64,
+    clock: &Clock,
+) -> Eager<'a, Result<Verdict64, StoreError>> {
+    let (charge, receipt, cost) = match charge.in_later_period(clock).zip(cost.checked_sub(charge.cost_u64())) {
+        Some((later, more)) => (later.with_cost(0), None, more),
+        None => (charge, receipt, cost),
+    };
+    let now = clock.now();
+    store.settle(&charge, receipt, cost, now).map(move |verdict| Ok(verdict?.within(charge.period_left(now))))
 }
 
 pub(super) fn is_refused(charges: &[Charge], verdicts: &Verdicts64) -> bool {

@@ -39,7 +39,7 @@ pub(crate) struct Member {
     /// The unit and the member's index in it. A placeholder, such as the member for unknown methods, has none.
     pub(super) handler: Option<(Arc<dyn AnyUnit>, usize)>,
     pub(super) limiter: Limiter,
-    pub(super) plan: Plan,
+    pub(crate) plan: Plan,
     /// Those of the router, the unit and the member, in that order.
     pub(super) hooks: Hooks,
     pub(super) concurrency: Concurrency,

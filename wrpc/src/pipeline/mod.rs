@@ -79,7 +79,7 @@ impl<'a> Pipeline<'a> {
     /// Runs the call. `args` is awaited only if the caller gets that far.
     #[inline]
     pub(crate) async fn run(&self, args: impl Future<Output = Result<Args>>) -> Result<Output> {
-        let outcome = {
+        let mut outcome = {
             let mut steps = pin!(panics::contain(self.steps(args)).fuse());
             match poll_fn(|task| Poll::Ready(steps.as_mut().poll(task))).await {
                 Poll::Ready(outcome) => outcome,
@@ -89,6 +89,7 @@ impl<'a> Pipeline<'a> {
         if let Some(last_hooks) = self.finish(outcome.as_ref().err()) {
             last_hooks.await;
         }
+        self.ledger.end(outcome.as_mut().ok().and_then(Output::download_mut));
         outcome
     }
 

@@ -24,6 +24,9 @@ impl Pipeline<'_> {
         let Some(mut upload) = args.take_upload() else { return Ok(()) };
         let cx = self.cx.clone();
         upload.admit(param.max_size, move |error| cx.insert(FailedUpload(error)))?;
+        if let Some(meter) = self.ledger.meter() {
+            upload.set_meter(meter);
+        }
         if param.kind == BodyKind::Bytes {
             // Its sender may be slow, so later packets do not wait for it.
             self.wait_for_turn(Step::Handler).await?;

@@ -43,6 +43,35 @@ impl Context {
         self.router().limiter()
     }
 
+    /// Says what this call really costs under the rate limit with this `name`, in place of the cost that it reserved.
+    ///
+    /// It does not wait, and may be repeated. The last value is settled when the call ends, however it ends: for a
+    /// subscription or a download, when its stream does. A lower cost gives back the difference. A higher one is charged
+    /// whether or not it fits, and the caller is then refused until enough has come back. A call that the limit exempts,
+    /// or that its `count` leaves out, costs nothing.
+    ///
+    /// It fails with a 500 if the call has no limit with that `name`, if the store cannot settle, or if the cost was
+    /// settled already.
+    ///
+    /// ```
+    /// use wrpc::{Context, Result, unit};
+    ///
+    /// struct Model;
+    ///
+    /// #[unit]
+    /// impl Model {
+    ///     #[procedure(rate_limit(name = "tokens", limit = 1000, window = "1m", key = "user", cost = 100))]
+    ///     async fn complete(&self, cx: &Context, prompt: String) -> Result<String> {
+    ///         let answer = format!("{prompt}, and so on");
+    ///         cx.set_cost("tokens", answer.split(' ').count() as u64)?;
+    ///         Ok(answer)
+    ///     }
+    /// }
+    /// ```
+    pub fn set_cost(&self, name: &str, cost: u64) -> crate::Result<()> {
+        crate::limit::set_cost(self, &self.member().plan, name, cost)
+    }
+
     /// Puts messages on the router's queues.
     pub fn publisher(&self) -> &Publisher {
         self.router().publisher()

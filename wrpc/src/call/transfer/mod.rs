@@ -4,6 +4,7 @@ mod disk;
 mod download;
 mod relay;
 mod upload;
+mod watch;
 
 use std::{
     io, mem,
@@ -17,6 +18,7 @@ use futures_util::{Stream, StreamExt, TryStreamExt, stream, stream::BoxStream};
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, ReadBuf};
 
+pub(crate) use self::watch::{Meter, Watch};
 pub use self::{download::Download, upload::Upload};
 use super::panics;
 use crate::{Error, Result};
@@ -42,6 +44,8 @@ struct Transfer {
     unread: Bytes,
     outcome: Option<Result<()>>,
     on_end: Vec<OnEnd>,
+    /// This lock is never taken either.
+    watch: Mutex<Option<Watch>>,
     file: Option<disk::OpenFile>,
     disposition: Option<download::Disposition>,
 }
@@ -60,6 +64,7 @@ impl Transfer {
             unread: Bytes::new(),
             outcome: None,
             on_end: Vec::new(),
+            watch: Mutex::default(),
             file: None,
             disposition: Some(download::Disposition::Attachment),
         })
@@ -69,6 +74,31 @@ impl Transfer {
         if !self.unread.is_empty() {
             return Poll::Ready(Some(Ok(mem::take(&mut self.unread))));
         }
+        let chunk = ready!(self.poll_watched(task));
+        let is_drained =
+            self.last.is_empty() && self.watch.get_mut().as_ref().is_none_or(|watch| watch.rest.is_empty());
+        if let Some(outcome) = self.outcome.as_ref().filter(|outcome| is_drained || outcome.is_err()) {
+            *self.watch.get_mut() = None;
+            self.on_end.drain(..).for_each(|on_end| on_end(outcome));
+        }
+        Poll::Ready(chunk)
+    }
+
+    fn poll_watched(&mut self, task: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
+        loop {
+            if let Some(watch) = self.watch.get_mut().as_mut().filter(|watch| !watch.rest.is_empty()) {
+                return watch
+                    .poll_piece(task)
+                    .map(|piece| Some(piece.inspect_err(|error| self.end(Err(error.clone())))));
+            }
+            match (ready!(self.poll_source(task)), self.watch.get_mut()) {
+                (Some(Ok(chunk)), Some(watch)) => watch.rest = chunk,
+                (chunk, _) => return Poll::Ready(chunk),
+            }
+        }
+    }
+
+    fn poll_source(&mut self, task: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
         while self.outcome.is_none() {
             let polled = panics::catch(|| self.source.get_mut().poll_next_unpin(task));
             let chunk = ready!(polled.unwrap_or_else(|panic| Poll::Ready(Some(Err(panic)))));
@@ -99,7 +129,6 @@ impl Transfer {
     fn end(&mut self, outcome: Result<()>) {
         // Dropping the source is what stops its sender.
         *self.source.get_mut() = stream::empty().boxed();
-        self.on_end.drain(..).for_each(|on_end| on_end(&outcome));
         self.outcome = Some(outcome);
     }
 

@@ -1,4 +1,4 @@
-//! Transfers that pass on the bytes of another stream: one that a peer sends, or one that is watched.
+//! Transfers that pass on the bytes of another stream, such as one that a peer sends.
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt, stream};
@@ -7,24 +7,11 @@ use super::{Download, Upload};
 use crate::{Error, Result, protocol::StreamHead};
 
 /// Progress is seen in steps of at most this many bytes.
-const PIECE_BYTES: usize = 256 << 10;
+pub(super) const PIECE_BYTES: usize = 256 << 10;
 
 macro_rules! relays {
     ($($type:ident),*) => {$(
         impl $type {
-            /// Calls `report` with the number of bytes so far, each time that more of them are taken.
-            #[must_use]
-            pub fn on_progress(self, mut report: impl FnMut(u64) + Send + 'static) -> Self {
-                let (head, disposition, mut taken) = (self.head(), self.0.disposition, 0);
-                let pieces = self.in_pieces().inspect_ok(move |piece| {
-                    taken += piece.len() as u64;
-                    report(taken);
-                });
-                let mut watched = Self::of(head, pieces);
-                watched.0.disposition = disposition;
-                watched
-            }
-
             pub(crate) fn of(head: StreamHead, chunks: impl Stream<Item = Result<Bytes>> + Send + 'static) -> Self {
                 let mut this = Self::stream(chunks);
                 (this.0.name, this.0.content_type, this.0.size) = (head.name, head.content_type, head.size);

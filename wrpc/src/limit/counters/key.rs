@@ -128,6 +128,13 @@ impl Key {
         u128::from(self.space.id ^ u64::from(self.high)) << 64 | u128::from(self.low)
     }
 
+    /// Moves the key into a period, or back out. The bits that stand for the policy stay as they are.
+    pub(super) fn toggle_period(mut self, number: u32) -> Self {
+        // Multiplying keeps neighbouring numbers from cancelling out against the tags in `high`.
+        self.space.id ^= u64::from(number.wrapping_mul(0x9e37_79b1));
+        self
+    }
+
     /// Who is counted, whatever the policy.
     #[cfg(feature = "redis")]
     pub(super) fn subject(&self) -> (u32, u64) {

@@ -2,6 +2,7 @@
 
 mod algorithm;
 mod breaker;
+pub(super) mod calendar;
 pub mod conformance;
 mod failover;
 mod key;

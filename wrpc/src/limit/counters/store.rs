@@ -4,7 +4,7 @@ use std::{error::Error, sync::Arc, time::Duration};
 
 use smallvec::SmallVec;
 
-use super::{Key, Rule, rule::saturate};
+use super::{Key, Rule, calendar::Period, rule::saturate};
 use crate::Eager;
 
 /// Keeps the counters.
@@ -118,13 +118,14 @@ pub struct Charge {
     pub(super) excess: u64,
     /// A shadow is judged like any charge, but its refusal does not stop the others.
     pub shadow: bool,
+    pub(super) period: Option<Period>,
 }
 
 impl Charge {
     /// A charge of 1.
     #[inline]
     pub const fn new(key: Key, rule: Rule) -> Self {
-        Self { key, rule, cost: 1, excess: 0, shadow: false }
+        Self { key, rule, cost: 1, excess: 0, shadow: false, period: None }
     }
 
     /// Sets the cost.

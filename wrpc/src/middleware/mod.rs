@@ -1,5 +1,7 @@
 //! Rate limits for a host's own routes, as a tower layer.
 
+mod body;
+
 use std::{
     fmt, mem,
     sync::Arc,
@@ -32,6 +34,9 @@ const LOCATION: &str = "a `RateLimitLayer`";
 /// functions and the limiter's callbacks find the request's extensions, `Method` and `Uri` with [`Context::get`].
 /// For `count`, a status of 400 or more is a failure.
 ///
+/// A route takes `Extension<wrpc::Context>` to call [`Context::set_cost`]. The cost is settled when the response's body
+/// ends, if a clone of the context lives that long.
+///
 /// Every request that reaches it counts. A CORS layer goes outside it, where it answers preflights at no cost.
 ///
 /// ```no_run
@@ -53,7 +58,7 @@ pub struct RateLimitLayer(Arc<LayerConfig>);
 #[derive(Clone)]
 struct LayerConfig {
     router: Router,
-    plan: Plan,
+    plan: Arc<Plan>,
     reads_request: bool,
     reads_session: bool,
     /// Whether the application chose `proxies`, which then outrank those of a [`Server`](crate::Server).
@@ -121,6 +126,7 @@ impl RateLimitLayer {
     fn of(router: Router, plan: Plan) -> Self {
         let (reads_request, reads_session) = (plan.reads_request(), plan.reads_session());
         let (proxies, respond) = (Proxies::default(), Arc::new(standard_response));
+        let plan = Arc::new(plan);
         Self(Arc::new(LayerConfig { router, plan, reads_request, reads_session, has_proxies: false, proxies, respond }))
     }
 }
@@ -164,21 +170,27 @@ where
         let spare = self.inner.clone();
         let (mut inner, config) = (mem::replace(&mut self.inner, spare), Arc::clone(&self.config));
         Box::pin(async move {
-            let (head, body) = request.into_parts();
+            let (mut head, mut body) = request.into_parts();
             let cx = match config.caller(&head) {
                 Ok(caller) => config.router.context_for(caller, MemberId::OUTSIDE),
                 Err(error) => return Ok((config.respond)(&error)),
             };
             let ledger = Ledger::new(&config.plan, &cx);
-            let (mut response, failure) = match config.admit(&cx, &ledger).await {
-                Ok(()) => {
-                    let response = inner.call(Request::from_parts(head, body)).await?.into_response();
-                    let status = response.status().as_u16();
-                    (response, (status >= 400).then(|| Error::new(status, "The route failed")))
-                }
-                Err(error) => (config.refuse(&error), Some(error)),
-            };
+            let (mut response, failure) =
+                match config.admit(&cx, &ledger).await.and_then(|()| body::meter_request(&mut body, ledger.meter())) {
+                    Ok(()) => {
+                        config.share(&cx, &mut head);
+                        let response = inner.call(Request::from_parts(head, body)).await?.into_response();
+                        // The route has made a 400 or a 500 of a body that a limit has stopped.
+                        let response = ledger.transfer_error().map_or(response, |error| config.refuse(&error));
+                        let status = response.status().as_u16();
+                        (response, (status >= 400).then(|| Error::new(status, "The route failed")))
+                    }
+                    Err(error) => (config.refuse(&error), Some(error)),
+                };
             ledger.settle(failure.as_ref().map_or(Ok(()), Err));
+            let meter = ledger.meter().filter(|_| ledger.transfer_error().is_none());
+            body::limit(response.body_mut(), meter, ledger.close(cx.is_shared()));
             config.router.limiter().write_headers(&mut cx.connection().head().lock().limits, response.headers_mut());
             Ok(response)
         })
@@ -211,6 +223,14 @@ impl LayerConfig {
             Some(token) => caller.with_token(token),
             None => SessionCookie::of(&self.router).add_tokens(caller, &head.headers),
         })
+    }
+
+    /// Gives the route the context, which leads on to that of a layer further out.
+    fn share(&self, cx: &Context, head: &mut Parts) {
+        cx.costs().layer_plan = Some(self.plan.clone());
+        if let Some(outer) = head.extensions.insert(cx.clone()) {
+            cx.insert(outer);
+        }
     }
 
     async fn admit(&self, cx: &Context, ledger: &Ledger<'_>) -> Result<()> {
