@@ -4,8 +4,11 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 
-use super::{Download, Upload, relay::PIECE_BYTES};
+use super::{Download, Upload};
 use crate::{Result, call::panics};
+
+/// A watched transfer moves in steps of at most this many bytes.
+const PIECE_BYTES: usize = 256 << 10;
 
 /// Counts the bytes of a transfer, and may hold them up or refuse them.
 pub(crate) trait Meter: Send {
