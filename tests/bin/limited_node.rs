@@ -7,8 +7,9 @@ use std::{
     time::Duration,
 };
 
+use futures_util::{Stream, StreamExt, stream};
 use tokio::net::TcpListener;
-use wrpc::{Error, Result, Router, Server, limit::RedisStore, unit};
+use wrpc::{Context, Error, Result, Router, Server, limit::RedisStore, unit};
 
 #[derive(Default)]
 struct Node {
@@ -31,6 +32,13 @@ impl Node {
         self.logins.fetch_add(1, Relaxed);
         tokio::time::sleep(Duration::from_millis(200)).await;
         Err(Error::new(401, "Wrong password"))
+    }
+
+    /// Sets its cost, and says so. With `waits`, it then ends only when its caller gives up.
+    #[subscription(rate_limit(name = "tokens", limit = 1_000_000_000_000_000, window = "1h", cost = 1000))]
+    fn generate(&self, cx: &Context, tokens: u64, waits: bool) -> Result<impl Stream<Item = u64> + use<>> {
+        cx.set_cost("tokens", tokens)?;
+        Ok(stream::iter([tokens]).chain(stream::pending()).take(if waits { 2 } else { 1 }))
     }
 
     #[procedure]

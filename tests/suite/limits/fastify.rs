@@ -22,7 +22,7 @@ use crate::support::{
 /// A server process that prints its port, and ends when this is dropped.
 pub(super) struct Process {
     pub(super) address: SocketAddr,
-    _child: Child,
+    child: Child,
 }
 
 impl Process {
@@ -31,7 +31,12 @@ impl Process {
         let mut child = child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}"));
         let port = soon(BufReader::new(child.stdout.take().unwrap()).lines().next_line()).await.unwrap();
         let port = port.unwrap_or_else(|| panic!("{command:?} ended; `tests/run` installs what it needs"));
-        Self { address: (LOCALHOST, port.parse().unwrap()).into(), _child: child }
+        Self { address: (LOCALHOST, port.parse().unwrap()).into(), child }
+    }
+
+    /// Ends it as `kill -9` does.
+    pub(super) async fn kill(mut self) {
+        self.child.kill().await.unwrap();
     }
 }
 

@@ -2,7 +2,10 @@
 
 mod addresses;
 mod answers;
+mod bytes;
+mod calendar;
 mod consumers;
+mod costs;
 mod credentials;
 mod failures;
 mod fastify;

@@ -4,24 +4,25 @@ use std::{cell::Cell, time::Duration};
 
 use proptest::{collection::vec, option, prelude::*, sample::select};
 use tokio::runtime::Runtime;
-use wrpc::limit::{Algorithm, Charge, MemoryStore, Outcome, Penalty, Receipt, Rule, Store, Verdict};
+use wrpc::limit::{Algorithm, Charge, MemoryStore, Outcome, Penalty, Receipt, Rule, Store, Verdict64};
 
 use super::{ALGORITHMS, charge, seeded};
 use crate::support::redis::Redis;
 
 const POLICIES: usize = 3;
+const LARGE: u64 = 1_000_000_000_000_000;
 
 /// What can be compared of a verdict.
-type Answer = (Outcome, u32, u32, Duration, bool);
+type Answer = (Outcome, u64, u64, Duration, bool);
 
 #[derive(Clone, Debug)]
 struct Ask {
     policy: usize,
     caller: u32,
-    cost: u32,
+    cost: u64,
     shadow: bool,
     /// Another limit and window for this call.
-    plan: Option<(u32, Duration)>,
+    plan: Option<(u64, Duration)>,
 }
 
 #[derive(Clone, Debug)]
@@ -30,11 +31,13 @@ enum Operation {
     Peek(Ask),
     /// Of the charge that was taken this many before the latest.
     Refund(usize),
+    /// Of such a charge, at this percentage of its cost.
+    Settle(usize, u64),
     Reset(Ask),
 }
 
-fn limits() -> impl Strategy<Value = u32> {
-    prop_oneof![4 => 1..5_u32, 3 => 5..60_u32, 1 => 1..=u32::MAX]
+fn limits() -> impl Strategy<Value = u64> {
+    prop_oneof![8 => 1..5_u64, 6 => 5..60_u64, 2 => 1..=u64::from(u32::MAX), 3 => 1..=4 * LARGE]
 }
 
 fn windows() -> impl Strategy<Value = Duration> {
@@ -47,9 +50,9 @@ fn rules() -> impl Strategy<Value = Rule> {
     let ban = option::weighted(0.3, (0..4_u32, option::of(windows())));
     (limits(), windows(), select(&ALGORITHMS[..]), option::of(limits()), penalty, ban).prop_map(
         |(limit, window, algorithm, burst, penalty, ban)| {
-            let rule = Rule::new(limit, window).with_algorithm(algorithm).with_penalty(penalty);
+            let rule = Rule::new(0, window).with_limit_u64(limit).with_algorithm(algorithm).with_penalty(penalty);
             let burst = burst.filter(|_| algorithm == Algorithm::TokenBucket);
-            let rule = burst.map_or(rule, |burst| rule.with_burst(burst));
+            let rule = burst.map_or(rule, |burst| rule.with_burst_u64(burst));
             let rule = ban.map_or(rule, |(after, _)| rule.with_ban(after));
             ban.and_then(|(_, length)| length).map_or(rule, |length| rule.with_ban_for(length))
         },
@@ -57,14 +60,14 @@ fn rules() -> impl Strategy<Value = Rule> {
 }
 
 /// Mostly a few plans, so that a key often returns to a quota that it had before.
-fn plans() -> impl Strategy<Value = (u32, Duration)> {
+fn plans() -> impl Strategy<Value = (u64, Duration)> {
     let usual = [(3, 200), (8, 1_000), (20, 1_000), (40, 5_000)];
     let usual = usual.map(|(limit, millis)| (limit, Duration::from_millis(millis)));
     prop_oneof![2 => select(usual.to_vec()), 1 => (limits(), windows())]
 }
 
 fn asks(callers: u32) -> impl Strategy<Value = Ask> {
-    let cost = prop_oneof![20 => Just(1), 5 => 0..6_u32, 1 => 0..1_000_000_000_u32];
+    let cost = prop_oneof![20 => Just(1), 5 => 0..6_u64, 1 => 0..1_000_000_000_u64, 1 => 0..LARGE];
     (0..POLICIES, 0..callers, cost, prop::bool::weighted(0.1), option::weighted(0.3, plans()))
         .prop_map(|(policy, caller, cost, shadow, plan)| Ask { policy, caller, cost, shadow, plan })
 }
@@ -76,6 +79,7 @@ fn operations(callers: u32) -> impl Strategy<Value = Vec<(u64, Operation)>> {
         30 => vec(asks(callers), 1..4).prop_map(Operation::Charge),
         4 => asks(callers).prop_map(Operation::Peek),
         5 => (0..8_usize).prop_map(Operation::Refund),
+        8 => (0..8_usize, 0..400_u64).prop_map(|(back, percent)| Operation::Settle(back, percent)),
         1 => asks(callers).prop_map(Operation::Reset),
     ];
     vec((gap, operation), 1..150)
@@ -84,10 +88,10 @@ fn operations(callers: u32) -> impl Strategy<Value = Vec<(u64, Operation)>> {
 async fn answers(store: &impl Store, run: u32, rules: &[Rule], operations: &[(u64, Operation)]) -> Vec<Vec<Answer>> {
     let charge = |ask: &Ask| {
         let rule = rules[ask.policy];
-        let rule = ask.plan.map_or(rule, |(limit, window)| rule.with_limit(limit).with_window(window));
-        charge(&format!("{run}/{}", ask.policy), ask.caller, rule).with_cost(ask.cost).with_shadow(ask.shadow)
+        let rule = ask.plan.map_or(rule, |(limit, window)| rule.with_limit_u64(limit).with_window(window));
+        charge(&format!("{run}/{}", ask.policy), ask.caller, rule).with_cost_u64(ask.cost).with_shadow(ask.shadow)
     };
-    let answer = |each: &Verdict| (each.outcome, each.limit, each.remaining, each.wait, each.receipt.is_some());
+    let answer = |each: &Verdict64| (each.outcome, each.limit, each.remaining, each.wait, each.receipt.is_some());
 
     // As far from zero as Redis's own clock, where a double has few bits to spare.
     let mut now = Duration::from_secs(1_800_000_000);
@@ -99,16 +103,23 @@ async fn answers(store: &impl Store, run: u32, rules: &[Rule], operations: &[(u6
         match operation {
             Operation::Charge(asks) => {
                 let charges: Vec<Charge> = asks.iter().map(charge).collect();
-                for (&charge, verdict) in charges.iter().zip(store.charge(&charges, now).await.unwrap()) {
+                for (&charge, verdict) in charges.iter().zip(store.charge_u64(&charges, now).await.unwrap()) {
                     said.push(answer(&verdict));
                     taken.extend(verdict.receipt.map(|receipt| (charge, receipt)));
                 }
             }
-            Operation::Peek(ask) => said.push(answer(&store.peek(&charge(ask), now).await.unwrap())),
+            Operation::Peek(ask) => said.push(answer(&store.peek_u64(&charge(ask), now).await.unwrap())),
             Operation::Refund(back) => {
                 if let Some(index) = taken.len().checked_sub(back + 1) {
                     let (charge, receipt) = taken.remove(index);
                     store.refund(&charge, receipt, now).await.unwrap();
+                }
+            }
+            Operation::Settle(back, percent) => {
+                if let Some(index) = taken.len().checked_sub(back + 1) {
+                    let (charge, receipt) = taken.remove(index);
+                    let cost = charge.cost_u64() * percent / 100;
+                    said.push(answer(&store.settle(&charge, Some(receipt), cost, now).await.unwrap()));
                 }
             }
             Operation::Reset(ask) => store.reset(&charge(ask), now).await.unwrap(),

@@ -8,6 +8,7 @@ mod outages;
 mod promise;
 mod redis;
 mod released;
+mod released_store;
 
 use std::{net::Ipv4Addr, time::Duration};
 

@@ -131,3 +131,26 @@ async fn both_releases_count_toward_one_ban_and_can_lift_it() {
         assert_eq!(nodes.current(strict).await, Outcome::Allowed, "{algorithm:?}");
     }
 }
+
+#[tokio::test]
+async fn a_released_node_sees_what_was_settled_and_honours_a_debt() {
+    let mut nodes = Nodes::start().await;
+    for algorithm in ALGORITHMS {
+        let tokens = quota(algorithm, 1000, MINUTE);
+        let settle = async |nodes: &Nodes, reserved: u32, cost: u64| {
+            let charge = tokens.with_cost(reserved);
+            let receipt = nodes.store.charge(&[charge], nodes.now).await.unwrap().remove(0).receipt;
+            assert_eq!(nodes.old(CHARGE, tokens.with_cost(100)).await, Outcome::Allowed);
+            nodes.store.settle(&charge, receipt, cost, nodes.now).await.unwrap().remaining
+        };
+        assert_eq!(settle(&nodes, 900, 50).await, 850, "{algorithm:?}");
+        assert_eq!(nodes.old(CHARGE, tokens.with_cost(851)).await, Outcome::Refused, "{algorithm:?}");
+        assert_eq!(nodes.old(CHARGE, tokens.with_cost(650)).await, Outcome::Allowed, "{algorithm:?}");
+        assert_eq!(settle(&nodes, 100, 1100).await, 0, "{algorithm:?}");
+
+        nodes.now += MINUTE - Duration::from_secs(1);
+        assert_eq!([nodes.old(CHARGE, tokens).await, nodes.current(tokens).await], [Outcome::Refused; 2]);
+        nodes.now += MINUTE * 2;
+        assert_eq!(nodes.admitted_in_turns(tokens.with_cost(100), 14).await, 10, "{algorithm:?}");
+    }
+}

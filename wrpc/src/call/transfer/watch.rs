@@ -69,3 +69,11 @@ macro_rules! watched {
 }
 
 watched!(Upload, Download);
+
+impl Upload {
+    /// The same bytes, with large chunks cut up.
+    pub(crate) fn in_pieces(mut self) -> Self {
+        self.0.watch.get_mut().get_or_insert_default();
+        self
+    }
+}

@@ -253,7 +253,7 @@ impl<R: Remote> Store for Failover<R> {
         if is_local(&charge) {
             self.local.settle_one(&charge, receipt.as_ref().map_or(Stamp::NONE, |receipt| receipt.local), cost, now);
         }
-        if cost < charge.cost_u64() {
+        if cost != charge.cost_u64() {
             self.refusals.record_refund(&charge);
         }
         let next = Charge::new(charge.key, charge.rule.forgiving()).with_shadow(charge.shadow);

@@ -1,7 +1,7 @@
 //! What every [`Store`] has to do, as checks to call from a test.
 //!
 //! Each check panics at the first wrong answer, with a message that names the case. Keys are new in every run, so the
-//! store need not be empty.
+//! store need not be empty. The cases of a [`Feature`](super::Feature) run if the store says that it has it.
 //!
 //! ```
 //! # #[tokio::main(flavor = "current_thread")] async fn main() {
@@ -12,6 +12,7 @@
 //! # }
 //! ```
 
+mod costs;
 mod counting;
 mod quotas;
 mod timing;
@@ -27,7 +28,9 @@ const ALGORITHMS: [Algorithm; 3] = [Algorithm::Sliding, Algorithm::Fixed, Algori
 
 /// Checks all that does not need time to pass: counting, several charges at once, order, refunds, resets and bans.
 pub async fn check(store: &dyn Store) {
-    counting::check(&mut Subject::new(store)).await;
+    let mut subject = Subject::new(store);
+    counting::check(&mut subject).await;
+    costs::check(&mut subject).await;
 }
 
 /// Checks windows, waits, penalties, the ends of bans and changes of quota. It moves time through the `now` argument,
@@ -36,6 +39,7 @@ pub async fn check_timing(store: &dyn Store) {
     let mut subject = Subject::new(store);
     timing::check(&mut subject).await;
     quotas::check(&mut subject).await;
+    costs::check_timing(&mut subject).await;
 }
 
 /// A store under test.
