@@ -139,6 +139,32 @@ async fn what_a_call_uses_past_a_boundary_counts_in_the_new_period() {
     .await;
 }
 
+struct Free;
+
+#[unit(access = "public")]
+impl Free {
+    #[procedure(rate_limit(off))]
+    fn call(&self) {}
+}
+
+#[tokio::test]
+async fn a_call_that_waits_passes_in_the_next_period() {
+    let waiting = DAILY.cost(5).wait(MINUTE * 2);
+    let (router, clock) =
+        start(Router::builder().unit(super::Plain).unit(Free).default_limit(waiting), "2027-01-31 23:59");
+    let client = testing::connect(&router, Caller::from_address(LOCALHOST)).await.unwrap();
+    client.call::<()>("plain/a", ()).await.unwrap();
+    let midnight = async {
+        // This packet is answered once the call ahead of it is held.
+        client.call::<()>("free/call", ()).await.unwrap();
+        clock.advance(MINUTE);
+    };
+    let (held, ()) =
+        crate::support::soon(async { tokio::join!(biased; client.call::<()>("plain/a", ()), midnight) }).await;
+    held.unwrap();
+    assert_eq!(client.call::<()>("plain/a", ()).await.unwrap_err().code(), 429);
+}
+
 #[tokio::test]
 async fn mistakes_are_named() {
     let mistake = |builder: RouterBuilder| builder.build().unwrap_err().to_string();

@@ -208,6 +208,18 @@ async fn a_call_that_does_not_count_costs_nothing_and_a_wrong_name_is_an_error()
 }
 
 #[tokio::test]
+async fn a_shutdown_waits_for_the_costs_of_the_streams_that_it_ends() {
+    let redis = crate::support::redis::Redis::start().await;
+    let node = async || Router::builder().unit(Model).limit_store(redis.store().await).build().unwrap();
+    let (ending, other) = (node().await, node().await);
+    let client = wrpc::testing::connect(&ending, wrpc::Caller::from_address(LOCALHOST)).await.unwrap();
+    let mut stream = client.subscribe::<String>("model/stream", json!({"count": 30})).await.unwrap();
+    assert_eq!(soon(stream.by_ref().take(30).count()).await, 30);
+    ending.shutdown(Duration::from_secs(10)).await;
+    assert_eq!(left(&other, "tokens").await, 700);
+}
+
+#[tokio::test]
 async fn a_decision_is_settled_from_code() {
     on_every_store(async |builder| {
         let rig = Rig::new(builder).await;

@@ -3,15 +3,13 @@
 use std::{mem, sync::Arc};
 
 use super::{
-    Charge, Feature, Plan, Receipt, headers,
+    Charge, Feature, Lease, Plan, Receipt, headers,
     ledger::OpenCharge,
     limiter::LimiterCore,
     plan::Check,
     registry::{Buckets, Registered},
 };
 use crate::{Context, Error, Result};
-
-pub(super) type Guard = Box<dyn Send + Sync>;
 
 /// The costs that a call has set, each under the name of its limit.
 type Costs = [(Arc<str>, u64)];
@@ -21,7 +19,7 @@ pub(crate) struct Tail {
     core: Arc<LimiterCore>,
     cx: Context,
     charges: Vec<Reserved>,
-    _guards: Vec<Guard>,
+    _leases: Vec<Lease>,
 }
 
 /// A charge whose cost may still change.
@@ -44,8 +42,8 @@ pub(crate) fn set_cost(cx: &Context, plan: &Plan, name: &str, cost: u64) -> Resu
     };
     let buckets = &check.limit.buckets;
     own.core().check_settling(&check.limit)?;
-    if check.counts_bytes() {
-        return Err(buckets.fault("it counts bytes by itself, so `set_cost` does not apply"));
+    if check.counts_bytes() || buckets.is_concurrency {
+        return Err(buckets.fault("it counts bytes or open calls by itself, so `set_cost` does not apply"));
     } else if costs.is_final {
         return Err(buckets.fault("`set_cost` came after the call had ended"));
     }
@@ -64,9 +62,9 @@ impl LimiterCore {
 }
 
 impl Tail {
-    /// There is none without a guard to hold.
-    pub(super) fn new(plan: &Plan, cx: &Context, guards: Vec<Guard>) -> Option<Self> {
-        (!guards.is_empty()).then(|| Self::holding(plan, cx, guards))
+    /// There is none without a lease to hold.
+    pub(super) fn new(plan: &Plan, cx: &Context, leases: Vec<Lease>) -> Option<Self> {
+        (!leases.is_empty()).then(|| Self::holding(plan, cx, leases))
     }
 
     /// Puts the costs that were set into the answer's headers. Settles them too or, if they `may_change`, leaves that to
@@ -95,8 +93,8 @@ impl Tail {
         }
     }
 
-    fn holding(plan: &Plan, cx: &Context, guards: Vec<Guard>) -> Self {
-        Self { core: Arc::clone(plan.core()), cx: cx.clone(), charges: Vec::new(), _guards: guards }
+    fn holding(plan: &Plan, cx: &Context, leases: Vec<Lease>) -> Self {
+        Self { core: Arc::clone(plan.core()), cx: cx.clone(), charges: Vec::new(), _leases: leases }
     }
 }
 

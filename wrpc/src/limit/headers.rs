@@ -176,9 +176,10 @@ fn write_lists(readings: &[LimitReading], on: Enabled, headers: &mut HeaderMap) 
         headers.append(IETF[header as usize].clone(), HeaderValue::try_from(list).expect("lists are printable ASCII"));
     };
     if on[Header::Limit as usize] {
-        append(Header::Limit, &|reading| {
-            let unit = if reading.is_in_bytes { ";qu=\"content-bytes\"" } else { "" };
-            format!(";q={}{unit};w={}", reading.limit.min(MAX_INTEGER), reading.window)
+        append(Header::Limit, &|reading| match (reading.limit.min(MAX_INTEGER), reading.window) {
+            (limit, 0) => format!(";q={limit};qu=\"concurrent-requests\""),
+            (limit, window) if reading.is_in_bytes => format!(";q={limit};qu=\"content-bytes\";w={window}"),
+            (limit, window) => format!(";q={limit};w={window}"),
         });
     }
     if on[Header::Remaining as usize] {
@@ -217,7 +218,7 @@ pub(super) fn record(cx: &Context, buckets: &Buckets, charge: &Charge, verdict: 
         limit: verdict.limit,
         remaining: verdict.remaining,
         reset: whole_seconds(verdict.wait),
-        window: whole_seconds(charge.rule.window()),
+        window: if buckets.is_concurrency { 0 } else { whole_seconds(charge.rule.window()) },
     };
     match head.limits.iter_mut().find(|known| known.policy == buckets.name) {
         Some(known) if tightness(&reading) > tightness(known) => *known = reading,

@@ -13,10 +13,11 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    ArgValues, Charge, Count, Key, Plan, Receipt, Stage, Verdict64,
+    ArgValues, Charge, Count, Key, Lease, Plan, Receipt, Stage, Verdict64,
     bytes::ByteCount,
     charging::{StageCharge, undecided_count},
-    costs::{Guard, Tail},
+    concurrency::Patience,
+    costs::Tail,
     headers,
     lookups::LookupPermit,
     plan::Check,
@@ -53,7 +54,7 @@ struct State {
 struct Rare {
     throttle: Option<Throttle>,
     bytes: Option<Arc<ByteCount>>,
-    guards: Vec<Guard>,
+    leases: Vec<Lease>,
 }
 
 /// A refusal that will pass with time, for a consumer that waits instead of failing.
@@ -156,7 +157,7 @@ impl<'a> Ledger<'a> {
         }
         self.is_open.store(false, Relaxed);
         let State { mut open, rare } = mem::take(&mut *self.state.lock());
-        let mut tail = Tail::new(self.plan, self.cx, rare.map(|rare| rare.guards).unwrap_or_default());
+        let mut tail = Tail::new(self.plan, self.cx, rare.map(|rare| rare.leases).unwrap_or_default());
         if !open.is_empty() {
             // A call that was dropped has no outcome, and stays charged.
             open.iter_mut().for_each(|open| self.mark_decided(open));
@@ -170,12 +171,6 @@ impl<'a> Ledger<'a> {
             let _ = SPARE.try_with(|spare| spare.set(open));
         }
         tail
-    }
-
-    /// Keeps `guard` until the call has ended, with its download or the body of its response.
-    pub(crate) fn hold(&self, guard: impl Send + Sync + 'static) {
-        self.is_open.store(true, Relaxed);
-        self.state.lock().rare.get_or_insert_default().guards.push(Box::new(guard));
     }
 
     /// What charges the bytes of one transfer, if a limit counts them.
@@ -200,6 +195,28 @@ impl<'a> Ledger<'a> {
     /// The latest refusal of [`Stage::Args`], if waiting will help.
     pub(crate) fn take_throttle(&self) -> Option<Throttle> {
         self.state.lock().rare.as_mut()?.throttle.take()
+    }
+
+    /// Takes a queued message's leases. If one is not free, `waits` is asked whether to wait for it.
+    pub(crate) fn lease_for_message<'b>(
+        &'b self,
+        args: &'b ArgValues,
+        waits: &'b (dyn Fn(bool) -> bool + Sync),
+    ) -> Eager<'b, Result<()>> {
+        if !self.plan.has_leases() {
+            return Eager::now(Ok(()));
+        }
+        Eager::later(StageCharge::new(self, self.plan, self.cx, Stage::Args, args).lease(Patience::OfMessage(waits)))
+    }
+
+    /// The call's leases, which are otherwise given back when the call ends.
+    pub(crate) fn take_leases(&self) -> Vec<Lease> {
+        self.state.lock().rare.as_mut().map(|rare| mem::take(&mut rare.leases)).unwrap_or_default()
+    }
+
+    pub(super) fn keep_lease(&self, lease: Lease) {
+        self.is_open.store(true, Relaxed);
+        self.state.lock().rare.get_or_insert_default().leases.push(lease);
     }
 
     pub(super) fn set_throttle(&self, throttle: Throttle) {

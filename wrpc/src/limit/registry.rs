@@ -82,6 +82,7 @@ pub(super) struct Buckets {
     pub(super) name: Arc<str>,
     pub(super) space: Keyspace,
     pub(super) exact_keys: ExactKeys,
+    pub(super) is_concurrency: bool,
     shadow: bool,
     pub(super) counts_bytes: bool,
     /// Registered at first use, so that a recorder may be installed after the router is built.
@@ -185,6 +186,7 @@ impl Registry {
                 name: name.into(),
                 space,
                 exact_keys,
+                is_concurrency: policy.is_concurrency,
                 shadow: policy.shadow,
                 counts_bytes: policy.cost == Cost::Bytes,
                 counters,

@@ -5,6 +5,7 @@ use std::{any::Any, sync::Arc, time::Duration};
 use futures_util::FutureExt;
 use smallvec::SmallVec;
 use tokio::runtime::Handle;
+use tokio_util::task::TaskTracker;
 
 use super::{
     Policy,
@@ -17,14 +18,14 @@ use crate::{Clock, Eager, Error, Result};
 #[derive(Clone, Default)]
 pub(super) struct Stores {
     pub(super) node: MemoryStore,
-    shared: Option<Arc<dyn Store>>,
+    pub(super) shared: Option<Arc<dyn Store>>,
 }
 
 impl Stores {
     pub(super) fn new(store: impl Store) -> Self {
         match (&store as &dyn Any).downcast_ref::<MemoryStore>() {
-            Some(memory) => Self { node: memory.clone(), shared: None },
-            None => Self { node: MemoryStore::new(), shared: Some(guarded(store)) },
+            Some(memory) => Self { node: memory.clone(), shared: None, detached: TaskTracker::new() },
+            None => Self { node: MemoryStore::new(), shared: Some(guarded(store)), detached: TaskTracker::new() },
         }
     }
 
@@ -42,7 +43,11 @@ impl Stores {
 
     /// Says what is missing, if the application's store cannot count for `policy`.
     pub(super) fn fit(&self, policy: &Policy) -> Result<(), String> {
-        let needs = [(policy.rule.is_large(), Feature::LargeNumbers), (policy.cost == Cost::Bytes, Feature::Settling)];
+        let needs = [
+            (policy.rule.is_large(), Feature::LargeNumbers),
+            (policy.cost == Cost::Bytes, Feature::Settling),
+            (policy.is_concurrency, Feature::Leases),
+        ];
         needs.into_iter().filter(|(is_needed, _)| *is_needed).try_for_each(|(_, feature)| self.require(feature))
     }
 
@@ -139,7 +144,7 @@ impl Stores {
         // The first poll happens here, so that the store hears of it ahead of the caller's next charge.
         let mut operation = Box::pin(async move { drop(operation(&*shared).await) });
         if operation.as_mut().now_or_never().is_none() {
-            runtime.spawn(operation);
+            self.detached.spawn_on(operation, &runtime);
         }
     }
 }
@@ -165,7 +170,7 @@ pub(super) fn is_refused(charges: &[Charge], verdicts: &Verdicts64) -> bool {
 }
 
 /// It has no cause, which would be logged with every call. The store's guard logs it once.
-fn denied() -> Error {
+pub(super) fn denied() -> Error {
     Error::refusal(503, "limit_store_unavailable", "The rate limit cannot be checked right now")
 }
 

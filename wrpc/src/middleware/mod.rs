@@ -32,7 +32,8 @@ const LOCATION: &str = "a `RateLimitLayer`";
 ///
 /// The application must be served with its peers' addresses, or every request is a 500 that says so. A policy's
 /// functions and the limiter's callbacks find the request's extensions, `Method` and `Uri` with [`Context::get`].
-/// For `count`, a status of 400 or more is a failure.
+/// For `count`, a status of 400 or more is a failure. Under a [concurrency limit](Policy::concurrency), a request is
+/// open until its response's body ends.
 ///
 /// A route takes `Extension<wrpc::Context>` to call [`Context::set_cost`]. The cost is settled when the response's body
 /// ends, if a clone of the context lives that long.

@@ -86,10 +86,14 @@ impl<'a> Pipeline<'a> {
                 Poll::Pending => Box::pin(self.supervise(steps)).await,
             }
         };
+        let released = self.member.plan.has_leases().then(|| self.release_leases(&mut outcome));
         if let Some(last_hooks) = self.finish(outcome.as_ref().err()) {
             last_hooks.await;
         }
         self.ledger.end(outcome.as_mut().ok().and_then(Output::download_mut));
+        if let Some(released) = released {
+            released.await;
+        }
         outcome
     }
 

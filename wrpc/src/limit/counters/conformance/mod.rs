@@ -14,6 +14,7 @@
 
 mod costs;
 mod counting;
+mod leases;
 mod quotas;
 mod timing;
 
@@ -31,6 +32,9 @@ pub async fn check(store: &dyn Store) {
     let mut subject = Subject::new(store);
     counting::check(&mut subject).await;
     costs::check(&mut subject).await;
+    if store.supports(super::Feature::Leases) {
+        leases::check(&mut subject).await;
+    }
 }
 
 /// Checks windows, waits, penalties, the ends of bans and changes of quota. It moves time through the `now` argument,
@@ -40,6 +44,9 @@ pub async fn check_timing(store: &dyn Store) {
     timing::check(&mut subject).await;
     quotas::check(&mut subject).await;
     costs::check_timing(&mut subject).await;
+    if store.supports(super::Feature::Leases) {
+        leases::check_timing(&mut subject).await;
+    }
 }
 
 /// A store under test.
