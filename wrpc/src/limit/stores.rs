@@ -19,6 +19,8 @@ use crate::{Clock, Eager, Error, Result};
 pub(super) struct Stores {
     pub(super) node: MemoryStore,
     pub(super) shared: Option<Arc<dyn Store>>,
+    /// The operations that no call waits for.
+    pub(super) detached: TaskTracker,
 }
 
 impl Stores {
