@@ -47,6 +47,16 @@ impl Sums {
         a / b
     }
 
+    #[procedure(
+        access = "public",
+        rate_limit(name = "address", limit = 1_000_000, window = "1h"),
+        rate_limit(name = "connection", limit = 1_000_000, window = "1h", key = "connection"),
+        rate_limit(name = "all", limit = 1_000_000, window = "1 day", key = "global", algorithm = "fixed")
+    )]
+    async fn least(&self, a: u32, b: u32) -> u32 {
+        a.min(b)
+    }
+
     #[procedure(access = "public", rate_limit(limit = 1, window = "1h"))]
     async fn once(&self) {}
 
@@ -133,6 +143,12 @@ fn a_limited_call() {
 fn a_session_a_second_limit_and_another_key_order_add_none() {
     let request = r#"{"args":{"b":3,"a":2},"method":"sums/multiply","id":"a-longer-id","type":"call"}"#;
     assert_eq!(allocations(request, COUNT, r#""result":6"#), CALL);
+}
+
+#[test]
+fn three_named_limits_in_two_stages_add_none() {
+    let request = r#"{"type":"call","id":1,"method":"sums/least","args":{"a":3,"b":2}}"#;
+    assert_eq!(allocations(request, COUNT, r#""result":2"#), CALL);
 }
 
 /// The future of the hook, and the one that runs a member's hooks. The answer is not copied.

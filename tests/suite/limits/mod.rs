@@ -2,10 +2,13 @@
 
 mod addresses;
 mod answers;
+mod bytes;
+mod calendar;
 mod changes;
 mod concurrency;
 mod console;
 mod consumers;
+mod costs;
 mod credentials;
 mod failures;
 mod fastify;

@@ -60,7 +60,11 @@ impl<'a> StageCharge<'a> {
     pub(super) fn run(self) -> Eager<'a, Result<()>> {
         match &*self.plan.checks {
             _ if self.plan.is_dynamic || self.core.replica.is_loading() => Eager::later(self.resolve_and_charge()),
-            [check] if check.undecided.is_none() && (check.limit.is_local || !self.core.stores.is_shared()) => {
+            [check]
+                if check.undecided.is_none()
+                    && check.limit.policy.zone.is_none()
+                    && (check.limit.is_local || !self.core.stores.is_shared()) =>
+            {
                 Eager::now(self.charge_one(check))
             }
             checks => {
@@ -123,7 +127,14 @@ impl<'a> StageCharge<'a> {
                     (peek().await?, None)
                 };
                 if verdict.is_allowed() {
-                    deferred.push(OpenCharge { check: (self.stage, index), charge, verdict, undecided: None, permit });
+                    deferred.push(OpenCharge {
+                        check: (self.stage, index),
+                        charge,
+                        verdict,
+                        is_decided: false,
+                        undecided: None,
+                        permit: permit.map(Box::new),
+                    });
                     continue;
                 }
             }
@@ -171,12 +182,7 @@ impl<'a> StageCharge<'a> {
             }
             let (charge, mut verdict) = entry;
             if verdict.is_allowed() && !is_refused {
-                self.admit(
-                    index,
-                    charge,
-                    verdict,
-                    undecided.and_then(|(charge, count)| Some((charge, count.receipt?))),
-                );
+                self.admit(index, charge, verdict, undecided.and_then(|(_, count)| count.receipt));
                 continue;
             }
             let may_pass_soon = !verdict.is_allowed()
@@ -208,11 +214,21 @@ impl<'a> StageCharge<'a> {
     }
 
     #[inline]
-    fn admit(self, index: usize, charge: Charge, verdict: Verdict64, undecided: Option<(Charge, Receipt)>) {
+    fn admit(self, index: usize, charge: Charge, verdict: Verdict64, undecided: Option<Receipt>) {
         let check = &self.plan.checks[index];
         self.core.report_allowed(&check.limit.buckets, &charge, &verdict, self.cx);
-        if (check.is_refundable && self.ledger.needs_settling()) || !check.counts_all() {
-            self.ledger.keep(OpenCharge { check: (self.stage, index), charge, verdict, undecided, permit: None });
+        let is_decided = check.counts_all() && !(check.is_refundable && self.ledger.needs_settling());
+        if check.counts_bytes() {
+            self.ledger.byte_count().add(&check.limit, charge, verdict.remaining);
+        } else if !is_decided || check.takes_late_cost() {
+            self.ledger.keep(OpenCharge {
+                check: (self.stage, index),
+                charge,
+                verdict,
+                is_decided,
+                undecided,
+                permit: None,
+            });
         }
     }
 
@@ -222,12 +238,13 @@ impl<'a> StageCharge<'a> {
         let (policy, inputs) = (&check.limit.policy, KeyInputs::of(self.cx, self.args));
         let charge =
             inputs.charge(policy, resolved, &check.space, &check.limit.buckets.exact_keys, &self.core.addresses);
+        let (quota, uncounted) = (resolved.quota.as_ref(), |error| policy.free_charge_if_shadow(error, &check.space));
         let mut charge = match charge {
             Ok(charge) => charge,
-            Err(error) => return policy.free_charge_if_shadow(error, &check.space).map(Some),
+            Err(error) => return uncounted(error).map(Some),
         };
-        match self.core.adjust(&check.limit, resolved.quota.as_ref(), &mut charge) {
-            Standing::Counted => Ok(Some(charge)),
+        match self.core.adjust(&check.limit, quota, &mut charge) {
+            Standing::Counted => self.core.place(&check.limit, quota, charge).or_else(uncounted).map(Some),
             Standing::Exempt => Ok(None),
             Standing::Banned(wait) => Err(self.refuse_banned(check, charge, wait)),
         }
@@ -249,7 +266,7 @@ impl<'a> StageCharge<'a> {
 }
 
 /// The charge that counts `charge` as undecided, if its check keeps such a count.
-fn undecided_count(check: &Check, charge: &Charge) -> Option<Charge> {
+pub(super) fn undecided_count(check: &Check, charge: &Charge) -> Option<Charge> {
     check.undecided.map(|space| Charge::new(space.key_like(charge.key), UNDECIDED).with_shadow(true))
 }
 

@@ -35,18 +35,22 @@
 //! | cap the calls that are open at once, or make calls wait | [`Policy::concurrency`], [`Policy::wait`] |
 //! | limit a whole router | [`RouterBuilder::default_limit`](crate::RouterBuilder::default_limit) and the methods beside it |
 //! | set an allow list, headers, callbacks or numbers from configuration | [`LimiterBuilder`], [`Headers`], [`Override`] |
+//! | charge what is known only afterwards | [`Context::set_cost`](crate::Context::set_cost), [`Limit::settle`], [`Policy::cost_bytes`] |
+//! | reset on a date | [`Policy::calendar`], [`Quota::between`] |
 //! | check, refund or reset from code | [`Limiter`], [`Limit`], [`Subject`], [`Refusal`] |
 //! | override, ban or exempt at run time | [`Limit::ban`] and the methods beside it, or `RouterBuilder::console` |
 //! | limit an axum application's own routes | `RateLimitLayer`, with the feature `http` |
 //! | choose where counters are kept | [`MemoryStore`], or `RedisStore` with the feature `redis` |
-//! | write a store | [`Store`], [`Records`], [`conformance`] |
+//! | write a store | [`Store`], [`Feature`], [`Records`], [`conformance`] |
 
 mod activity;
 mod args;
 mod builder;
+mod bytes;
 mod changes;
 mod charging;
 mod concurrency;
+mod costs;
 pub(crate) mod counters;
 mod decision;
 mod handle;
@@ -73,6 +77,9 @@ mod waiting;
 pub use args::ArgValues;
 pub use args::KeyValue;
 pub use builder::LimiterBuilder;
+#[cfg(feature = "http")]
+pub(crate) use costs::Tail;
+pub(crate) use costs::set_cost;
 pub use counters::{
     Algorithm, Charge, Claim, Feature, Key, Keyspace, MemoryStore, OnStoreError, Outcome, Part, Penalty, Receipt,
     Records, Rule, Store, StoreError, Verdict, Verdict64, Verdicts, Verdicts64, conformance,

@@ -226,7 +226,7 @@ impl RecentRefusals {
             let (policy, user) = (decision.policy().into(), inputs.shown_user());
             let name = inputs.shown_name().map(Box::from);
             // The further buckets of a name count by user or else by address, whatever its keys.
-            let is_own = decision.buckets.space.key_like(charge.key) == charge.key;
+            let is_own = decision.buckets.space.key_like(charge.key) == charge.key_across_periods();
             let keys = if is_own { &*decision.buckets.keys } else { &[KeyBy::User] };
             let caller = inputs.identify(keys, CallerId::of(&charge.key), addresses);
             let record =

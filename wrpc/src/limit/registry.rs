@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     KeyBy, Policy,
     activity::Tally,
-    counters::{Keyspace, Outcome, Rule},
+    counters::{Keyspace, Outcome, Rule, calendar::check_zone},
     keys::ExactKeys,
     policy::Cost,
     stores::Stores,
@@ -117,6 +117,7 @@ pub(super) struct Buckets {
     pub(super) space: Keyspace,
     pub(super) exact_keys: ExactKeys,
     pub(super) is_concurrency: bool,
+    pub(super) counts_bytes: bool,
     /// What the first policy of this name counts by.
     pub(super) keys: Box<[KeyBy]>,
     pub(super) tally: Tally,
@@ -128,6 +129,12 @@ impl Buckets {
     /// Further buckets that belong to this name. No policy's own name can hold the separator.
     pub(super) fn space_for(&self, purpose: &str) -> Keyspace {
         Keyspace::new(&format!("{}\0{purpose}", self.name))
+    }
+
+    /// A 500 for a use of this limit that cannot work.
+    #[cold]
+    pub(super) fn fault(&self, mistake: &str) -> crate::Error {
+        crate::Error::internal(format!("the limit {:?}: {mistake}", self.name))
     }
 
     #[inline]
@@ -198,9 +205,9 @@ impl Registry {
             return Err(format!("the override of the limit {name:?} ({location}): {mistake}"));
         }
         let is_local = policy.counts_by_connection();
-        if !is_local {
-            self.stores.fit(&policy).map_err(|mistake| format!("the limit {name:?} ({location}): {mistake}"))?;
-        }
+        let fit = if is_local { Ok(()) } else { self.stores.fit(&policy) };
+        fit.and(policy.zone.map_or(Ok(()), check_zone))
+            .map_err(|mistake| format!("the limit {name:?} ({location}): {mistake}"))?;
         let join = |(first, first_location): &FirstUse| match first.policy.agrees_with(&policy) {
             true => Ok(Registered { policy, buckets: Arc::clone(&first.buckets), is_local, takes_changes: true }),
             false => Err(format!(
@@ -221,6 +228,7 @@ impl Registry {
                 is_concurrency: policy.is_concurrency,
                 keys: policy.keys().into(),
                 tally,
+                counts_bytes: policy.cost == Cost::Bytes,
                 counters,
             });
             (Registered { policy, buckets, is_local, takes_changes: true }, location.into())

@@ -28,7 +28,7 @@ impl LimiterCore {
         let mut charge = Charge::new(limit.buckets.space.key_of(caller.0), limit.policy.rule);
         charge.shadow = limit.policy.shadow;
         let standing = self.adjust(limit, None, &mut charge);
-        (charge, standing)
+        (self.place(limit, None, charge).unwrap_or(charge), standing)
     }
 
     /// Resets some of one caller's buckets. Each comes with whether it is counted in this node's memory.
