@@ -51,7 +51,7 @@ it("a sign-in over HTTP is kept by its own client, until it signs out", async (t
     await other.call("lab/login", { user: "eve" });
     const userOf = async (/** @type {Client} */ caller) => (await caller.call("lab/caller")).user;
     await client.call("lab/login", { user: "ada" });
-    const signedIn = [await userOf(client), await userOf(other), await userOf(await open("sse", { token: client.token }))];
+    const signedIn = await Promise.all([client, other, await open("sse", { token: client.token })].map(userOf));
     await client.call("lab/login", { user: "bob" });
     const owner = await (await client.download("files/owner")).text();
     await client.call("lab/logout");
@@ -61,7 +61,8 @@ it("a sign-in over HTTP is kept by its own client, until it signs out", async (t
 });
 
 it("without a WebSocket it uses server-sent events, and says nothing", async (t) => {
-  assert.deepEqual(await inNode(t, async ({ open }) => (await open()).state), { status: "connected", transport: "sse" });
+  const state = await inNode(t, async ({ open }) => (await open()).state);
+  assert.deepEqual(state, { status: "connected", transport: "sse" });
 });
 
 for (const transport of ["http", "sse", "ws"]) {
@@ -116,19 +117,21 @@ it("queries are cached by their arguments, and a refusal is not tried again", as
       await runs({ status, fails: true });
       tries.push((await client.call("lab/counts")).notes);
     }
-    const nothing = [await cache.fetchQuery(api.queryOptions("lab/scarce")), cache.getQueryData(api.queryKey("lab/scarce"))];
+    await cache.fetchQuery(api.queryOptions("lab/scarce"));
+    const nothing = cache.getQueryData(api.queryKey("lab/scarce"));
 
-    const values = [2n ** 63n, 2n ** 63n + 1n, Uint8Array.of(1).buffer, Uint8Array.of(2).buffer, new Date(0), new Date(1)];
+    const values = [1, 2].flatMap((it) => [2n ** 63n + BigInt(it), Uint8Array.of(it).buffer, new Date(it)]);
     const keys = new Set(values.map((value) => JSON.stringify(api.queryKey("lab/echo", { value })))).size;
-    const file = await (async () => api.queryOptions("files/put", { file: new Blob([]) }))().catch((error) => error.reason);
-    return { cached, others, refreshed, tries, nothing: nothing.map(String), keys, file };
+    const upload = async () => api.queryOptions("files/put", { file: new Blob([]) });
+    const file = await upload().catch((error) => error.reason);
+    return { cached, others, refreshed, tries, nothing, keys, file };
   });
   assert.deepEqual(seen, {
     cached: [1, 1],
     others: [2, 3],
     refreshed: [4, 2],
     tries: [5, 6, 10],
-    nothing: ["null", "null"],
+    nothing: null,
     keys: 6,
     file: "invalid_arguments",
   });

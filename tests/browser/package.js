@@ -24,7 +24,9 @@ for (const source of /** @type {const} */ (["path", "tarball"])) {
         // @ts-expect-error: no such hook
         type Missing = Hooks<any>["useNothing"];`,
       "main.js": `
-        for (const entry of ["", "/core", "/query", "/react"]) console.log(...Object.keys(await import("wrpc" + entry)));`,
+        for (const entry of ["", "/core", "/query", "/react"]) {
+          console.log(...Object.keys(await import("wrpc" + entry)));
+        }`,
     });
     t.after(remove);
     assert.deepEqual((await runIn(root, process.execPath, "main.js")).stdout.trim().split("\n"), [
@@ -61,8 +63,8 @@ it("a bundle holds only the transports that it imports, and works", async (t) =>
 
   /** @param {string} imports @param {string} transport */
   async function bundle(imports, transport) {
-    const call = `connect("/api", { transports: [${transport}], connectTimeout: 30000 }).then((it) => it.call("lab/caller"))`;
-    await write({ "main.js": `import ${imports}; globalThis.called = ${call};` });
+    const client = `connect("/api", { transports: [${transport}], connectTimeout: 30000 })`;
+    await write({ "main.js": `import ${imports}; globalThis.called = ${client}.then((it) => it.call("lab/caller"));` });
     const options = { write: false, rolldownOptions: { input: join(root, "main.js") } };
     /** @type {any} */
     const built = await build({ root, configFile: false, logLevel: "silent", build: options });

@@ -32,7 +32,7 @@ interface Api {
 
 type Same<A, B> = (<T>() => T extends A ? 1 : 2) extends <T>() => T extends B ? 1 : 2 ? true : false;
 /** Compiles only if the value has exactly this type, which `any` has not. */
-declare function exactly<Expected>(): <Actual>(value: Actual, ..._: Same<Actual, Expected> extends true ? [] : [0]) => void;
+declare function exactly<Expected>(): <Got>(value: Got, ..._: Same<Got, Expected> extends true ? [] : [0]) => void;
 
 const client = new Client<Api>("/api");
 const api = createQueries(client);

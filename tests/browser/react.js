@@ -151,7 +151,8 @@ inPage(
       return useSubscription("lab/connection").data;
     };
     const { render, rendered, unmount } = mount(useBoth, { tag: "a" });
-    const note = (/** @type {string} */ text, from = client) => from.call("lab/repeat", { text, times: 1, emits: true });
+    const note = (/** @type {string} */ text, from = client) =>
+      from.call("lab/repeat", { text, times: 1, emits: true });
     await note("1");
     render({ tag: "b" });
     await reconnect();

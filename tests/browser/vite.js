@@ -65,7 +65,8 @@ for (const ws of [true, false]) {
     const server = await serve(t);
     const page = await (await profile(t)).newPage();
     await page.goto(await develop(t, root, { target: server.origin, ws }));
-    await page.evaluate(`wrpc.connect("/api", { connectTimeout: 6e5, pingInterval: 6e5, firstBackoff: 50 }).then((client) => {
+    const patient = JSON.stringify({ connectTimeout: 600_000, pingInterval: 600_000, firstBackoff: 50 });
+    await page.evaluate(`wrpc.connect("/api", ${patient}).then((client) => {
       globalThis.client = client;
       globalThis.feed = client.subscribe("lab/connection", {}, { allowGaps: true });
       return feed.next();

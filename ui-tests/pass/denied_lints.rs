@@ -27,7 +27,7 @@ impl Strict {
         cx.require_session().map(|_| name.len() + items.len() + usize::from(self.0))
     }
 
-    #[event(guard = guard(items, note, session), rate_limit(limit = 1, window = "1s", exempt = is_exempt(items)))]
+    #[procedure(guard = guard(items, note, session), rate_limit(limit = 1, window = "1s", exempt = is_exempt(items)))]
     fn guarded(&self, #[extract] session: wrpc::Session, items: &[u8], note: Option<&str>) {
         drop((self.0, session, items, note));
     }

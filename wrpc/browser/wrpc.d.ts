@@ -32,8 +32,8 @@ export interface Dialer {
 
 export interface Options<Api extends Shape = AnyApi> {
   /**
-   * Tried in order at each connection (`["ws", "sse"]`). After a persistent one, `"http"` is passed over. The first
-   * time that one fails where a later one works, the console says why.
+   * Tried in order at each connection (`["ws", "sse"]`). After a persistent one, `"http"` is passed over. If the first
+   * connection has to fall back to a later one, the console says why.
    */
   transports?: readonly (Transport | Dialer)[];
   /** A session's token, or one that the server's authenticator knows. */

@@ -44,7 +44,6 @@ export class Connection {
   /** @type {Promise<void> | undefined} */
   #closing;
   #heard = false;
-  #hasWarned = false;
   #owner;
 
   /** @param {Settings} settings @param {Owner} owner */
@@ -123,7 +122,9 @@ export class Connection {
       try {
         const wire = await unlessAborted(line.signal, dial(line));
         line.signal.throwIfAborted();
-        if (fallback) this.#warn(`wrpc is using "${transport}", because ${fallback}`);
+        // On a later connection the likely cause is a server that came back between the two attempts.
+        const isFirst = this.isPersistent === undefined;
+        if (fallback && isFirst) console.warn(`wrpc is using "${transport}", because ${fallback.trimEnd()}`);
         return { line, wire, transport };
       } catch (cause) {
         const error = unreachable(cause);
@@ -141,12 +142,6 @@ export class Connection {
     const error = told ?? errors.find((error) => !isFinal(error)) ?? errors[0] ?? disconnected();
     // A 403 on one transport may be a proxy's, so it is final only if no other might yet work.
     return { error, isFinal: errors.every(isFinal) };
-  }
-
-  /** Warns once in a client's life. @param {string} message */
-  #warn(message) {
-    if (!this.#hasWarned) console.warn(message.trimEnd());
-    this.#hasWarned = true;
   }
 
   /** @returns {Line} */
