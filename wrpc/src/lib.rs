@@ -102,7 +102,7 @@ pub use bytes::Bytes;
 pub use call::{AroundHook, Context, Download, ErrorHook, FromContext, Hook, Hooks, Loan, Next, Reply, State, Upload};
 pub use client::Client;
 pub use connection::{Caller, Connection};
-pub use event_log::EventLog;
+pub use event_log::{DurableLog, EventLog, Feed};
 /// What a subscription returns.
 #[doc(no_inline)]
 pub use futures_util::Stream;
@@ -112,7 +112,7 @@ pub use http;
 pub use macros::{ApiError, consumer, event, procedure, subscription, unit};
 pub use pipeline::Unit;
 pub use protocol::{Blob, Error, Event, Result, ResultExt, Tracked};
-pub use rooms::{Audience, ConnectionId, Rooms};
+pub use rooms::{Audience, ConnectionId, Presence, PresenceEvent, Rooms};
 pub use router::{Introspection, Router};
 #[cfg(all(feature = "http", feature = "tls"))]
 pub use server::Tls;

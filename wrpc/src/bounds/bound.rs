@@ -73,11 +73,18 @@ bounds! {
     STREAMS: "open streams", "Too many streams are open on this connection", 429, "too_many_calls";
     UNREAD_STREAMS: "unread streams", "Too much of a connection's streams is unread, and one is refused";
     ROOMS: "Bounds::rooms_per_connection", "This connection is in too many rooms", 429, "too_many_rooms";
+    TRACKS: "tracks", "Presence is at capacity";
+    TRACKS_PER_ADDRESS: "tracks per address", "This address is tracked in too many rooms", 429, "too_many_rooms";
+    PRESENCE_LIST: "presence list", "The room is full", 429, "room_full";
+    UNREAD_BY_LISTENER: "unread by a listener", "A listener was too far behind, and has missed events", 503, "overflow";
+    NODES: "nodes", "Too many nodes share the backplane, and the presence of one is ignored";
     WASTED: "Bounds::wasted_per_second", "A connection floods, and is closed";
     UNREAD_BYTES: "Bounds::unread_bytes", "A connection is too far behind with its events, and is closed";
     UNREAD_TIMEOUT: "Bounds::unread_timeout", "A connection reads too slowly, and is closed";
     LOSSY_EVENTS: "lossy events", "A connection is behind, and misses a lossy event";
     MAX_OPEN: "max_open", "Too many of these subscriptions are open", 429, "too_many_subscriptions";
+    HELD: "held calls", "Too many calls are waiting for their limits";
+    HELD_PER_ADDRESS: "held calls per address", "Too many calls from one address are waiting for their limits";
     QUEUE_SIZE: "queue(size)", "The queue is full", 503, "queue_full";
     SESSIONS: "RouterBuilder::max_sessions", "All sessions are in use";
     BODY_TIMEOUT: "Server::body_timeout", "A body or message arrives too slowly";
