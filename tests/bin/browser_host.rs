@@ -23,8 +23,8 @@ use futures_util::{Stream, StreamExt, stream};
 use serde_json::{Value, json};
 use tokio::{net::TcpListener, time::sleep};
 use wrpc::{
-    Bounds, Caller, Client, Context, Error, EventLog, Identity, Result, ResultExt, Router, Server, Tracked,
-    WebTransport,
+    Bounds, Caller, Client, Context, Error, EventLog, Identity, PresenceEvent, Result, ResultExt, Router, Server,
+    Tracked, WebTransport,
     client::dial,
     limit::Policy,
     transport::webrtc::{PeerHost, Signaling},
@@ -220,6 +220,16 @@ impl Lab {
     #[subscription]
     fn connection(&self, cx: &Context) -> impl Stream<Item = String> {
         stream::iter([cx.connection().id().to_string()]).chain(stream::pending())
+    }
+
+    #[procedure]
+    fn track(&self, cx: &Context, room: &str, name: &str) -> Result<()> {
+        cx.track(room, name)
+    }
+
+    #[subscription]
+    fn presence(&self, cx: &Context, room: String) -> impl Stream<Item = Result<PresenceEvent<String>>> {
+        cx.rooms().watch_presence(&room)
     }
 
     #[subscription(rate_limit(limit = 1, window = "1s"))]

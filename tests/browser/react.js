@@ -169,6 +169,32 @@ inPage(
 );
 
 inPage(
+  "presence follows joins, updates and leaves, and is right after a reconnect",
+  async ({ mount, usePresence, client, open, reconnect }) => {
+    const { render, rendered, renders } = mount(({ room }) => usePresence("lab/presence", { room }), { room: "a" });
+    /** @param {string} names */
+    const shows = (names) => rendered(({ members }) => String(members.map(({ data }) => data).sort()) === names);
+    const [ada, bob] = [open(), open()];
+    await ada.call("lab/track", { room: "a", name: "ada" });
+    await shows("ada");
+    await bob.call("lab/track", { room: "a", name: "bob" });
+    await shows("ada,bob");
+    await bob.call("lab/track", { room: "a", name: "rob" });
+    await shows("ada,rob");
+    await bob.close();
+    await shows("ada");
+    // The client tracks on one connection only, so the list that follows the reconnect lacks it.
+    await client.call("lab/track", { room: "a", name: "me" });
+    await shows("ada,me");
+    await reconnect();
+    const { status } = await shows("ada");
+    render({ room: "b" });
+    return [status, renders.at(-1)?.status, renders.at(-1)?.members];
+  },
+  ["active", "pending", []],
+);
+
+inPage(
   "a query gives results and errors, and is cancelled with its component",
   async ({ mount, Query, api, client, until }) => {
     const { rendered } = mount(() => ({

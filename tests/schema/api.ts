@@ -286,6 +286,10 @@ export interface Api {
     };
   };
   subscriptions: {
+    "issues/viewers": {
+      args: Record<string, never>;
+      data: PointPresenceEvent;
+    };
     "issues/watch": {
       args: Record<string, never>;
       data: number;
@@ -535,6 +539,43 @@ export type Point = {
 export type Point2 = {
   latitude: number;
 };
+
+/** Someone who is in a room. */
+export type PointPresence = {
+  /** The data that one of the member's connections tracked last. */
+  data: Point;
+  /** Tells the members of a room apart. */
+  id: string;
+  /** The user, unless the connection is anonymous. */
+  user: string | null;
+};
+
+/** Who is in a room, or a change. */
+export type PointPresenceEvent =
+  /** Everyone who is in the room, in place of all that came before. */
+  | {
+      /** The members, in the order of their ids. */
+      members: PointPresence[];
+      type: "list";
+    }
+  /** A member's first connection has come. */
+  | {
+      /** The new member. */
+      member: PointPresence;
+      type: "join";
+    }
+  /** A member's data has changed. */
+  | {
+      /** The member, with its new data. */
+      member: PointPresence;
+      type: "update";
+    }
+  /** A member's last connection has gone. */
+  | {
+      /** The member's id. */
+      id: string;
+      type: "leave";
+    };
 
 export type Pong =
   | string

@@ -1,4 +1,5 @@
 // Right and wrong uses of the generated types, with the real browser client. This is checked, and never run.
+import type { Hooks } from "../../wrpc/browser/react.js";
 import type { Client, ErrorOf, WrpcError } from "../../wrpc/browser/wrpc.js";
 import type { Api, Color, Directions, Flat, IssueError, Point, Tree } from "./api.js";
 // @ts-expect-error: doc text cannot declare anything
@@ -198,6 +199,12 @@ export function errors(error: unknown, untyped: Client) {
   client.isError(error, "issues/watch", "not_found");
   // @ts-expect-error: it declares no errors
   client.isError(error, "kinds/nothing", "not_found");
+}
+
+export function hooks({ usePresence, useSubscription }: Hooks<Api>) {
+  exactly<Point>()(usePresence("issues/viewers").members[0].data);
+  const { error } = useSubscription("issues/watch");
+  if (error?.reason === "trial_ended") exactly<number>()(error.details.days);
 }
 
 export function exhaustive(error: ErrorOf<Api, "issues/close">): number {

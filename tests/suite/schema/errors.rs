@@ -74,6 +74,11 @@ impl Issues {
     fn watch(&self) -> Result<impl Stream<Item = Result<u8, FeedEnded>>, TrialEnded> {
         Ok(stream::empty())
     }
+
+    #[subscription]
+    fn viewers(&self, cx: &Context) -> impl Stream<Item = wrpc::Result<wrpc::PresenceEvent<Point>>> {
+        cx.rooms().watch_presence("issues")
+    }
 }
 
 #[test]
