@@ -91,6 +91,7 @@ impl<'a> Pipeline<'a> {
         if let Some(last_hooks) = self.finish(outcome.as_ref().err()) {
             last_hooks.await;
         }
+        self.ledger.end(outcome.as_mut().ok().and_then(Output::download_mut));
         if let Some(released) = released {
             released.await;
         }
