@@ -1,7 +1,11 @@
 //! The console's unit. Its page is tested in tests/browser/console.js.
 
 use serde_json::{Value, json};
-use wrpc::{Caller, Identity, Router, RouterBuilder, limit::KeyBy, testing, unit};
+use wrpc::{
+    Caller, Identity, Router, RouterBuilder,
+    limit::{KeyBy, resolve},
+    testing, unit,
+};
 
 use super::{Rig, Sender, on_every_store, per_minute, statuses};
 use crate::support::{eventually, http::Reply, log::Log, redis::Redis};
@@ -22,6 +26,9 @@ impl Api {
 
     #[procedure(access = "session", rate_limit(name = "users", limit = 1, window = "1h", key = "user"))]
     fn by_user(&self) {}
+
+    #[procedure(rate_limit(name = "monthly", limit = 1, window = "1 month", algorithm = "calendar"))]
+    fn monthly(&self) {}
 }
 
 struct Console {
@@ -78,7 +85,7 @@ async fn only_the_page_is_open_to_those_without_the_role() {
 async fn an_operator_who_bans_their_own_address_everywhere_can_lift_it() {
     on_every_store(async |builder| {
         let log = Log::capture();
-        let console = Console::new(builder.ceiling_limit(per_minute(100))).await;
+        let console = Console::new(builder.ceiling_limit(per_minute(100).exempt(|_| resolve(false)))).await;
         let own = &console.find("ceiling", "127.0.0.1").await[0];
         console.act(json!({"set": "ban"}), None, own).await;
         assert_eq!(console.rig.statuses("plain/a", 1).await, [403]);
@@ -144,6 +151,22 @@ async fn a_reset_reaches_the_bucket_of_denied_calls_on_another_node() {
     assert_eq!(rig.statuses("plain/private", 2).await, [403, 429]);
     console.act(json!("reset"), Some("ceiling"), &json!({"id": "1000000007f000001", "label": "127.0.0.1"})).await;
     eventually(async || rig.hit("plain/private").await.status == 403).await;
+}
+
+#[tokio::test]
+async fn a_calendar_quota_is_inspected_raised_and_reset_in_its_period() {
+    on_every_store(async |builder| {
+        let console = Console::new(builder).await;
+        assert_eq!(console.rig.statuses("api/monthly", 2).await, [200, 429]);
+        let own = &console.find("monthly", "127.0.0.1").await[0];
+        assert_eq!(&console.overview().await["nodes"][0]["limited"][0]["caller"], own);
+        console.act(json!({"set": {"override": {"limit": 3}}}), Some("monthly"), own).await;
+        let standing = console.call("inspect", json!({"policy": "monthly", "caller": own})).await.json();
+        assert_eq!(standing["result"]["remaining"], 2);
+        console.act(json!("reset"), Some("monthly"), own).await;
+        assert_eq!(console.rig.statuses("api/monthly", 4).await, [200, 200, 200, 429]);
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -28,6 +28,9 @@ impl RouterBuilder {
     /// Its unit is called `console`, and has the limit `wrpc-console`. No change made at run time applies to that unit,
     /// so operators cannot lock themselves out of it.
     ///
+    /// It lists the policies of the node that serves it. It cannot ask a `limit_with` for another caller's quota, so a
+    /// look-up goes by the policy's numbers, and a reset reaches a billing period only if that has refused calls lately.
+    ///
     /// It shows addresses and users. Of a header it shows and stores at most the last four characters, and of an
     /// argument or a function's value only a fingerprint.
     ///
@@ -56,7 +59,7 @@ impl Console {
     fn watch(&self, cx: &Context, #[garde(length(max = 1024))] search: String) -> impl Stream<Item = Result<Value>> {
         stream::unfold((search, Duration::ZERO), move |(search, pause)| async move {
             tokio::time::sleep(pause).await;
-            // The role is not the member's own, so nothing else ends the stream when a token loses it.
+            // The role is not the member's own, so the router does not end the stream when a token loses it.
             let overview = match is_operator(cx) {
                 Ok(()) => Ok(cx.limiter().overview(&search).await),
                 Err(error) => Err(error),

@@ -159,6 +159,7 @@ fn describe(limit: &Registered, overrides: &[Change]) -> Value {
         "declared": declared.to_string(),
         "isShadow": policy.shadow,
         "hasQuotas": policy.limit_with.is_some(),
+        "isCalendar": policy.zone.is_some(),
         "numbers": numbers,
         "fields": super::search::fields(&policy),
         "change": change,

@@ -110,7 +110,9 @@ impl RouterLimits {
             lookup: Plan::new(&core, by_address().map(Check::lookup), AfterLimits::Nothing),
             lookup_in_call: Plan::new(
                 &core,
-                by_address().filter(|it| it.policy.has_functions()).map(Check::lookup),
+                // The call may be the console's. Any other meets a ban at its next stage.
+                (by_address().filter(|it| it.policy.has_functions()))
+                    .map(|limit| Check::lookup(&Registered { takes_changes: false, ..limit.clone() })),
                 AfterLimits::Nothing,
             ),
             core,

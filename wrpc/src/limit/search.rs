@@ -72,7 +72,7 @@ impl Limit {
             "isShadow": charge.shadow,
             "capacity": charge.rule.capacity_u64(),
             "remaining": verdict.remaining,
-            "waitMs": verdict.wait.as_millis() as u64,
+            "waitMs": (!self.policy().is_concurrency).then_some(verdict.wait.as_millis() as u64),
             "changes": core.changes.list(unix_millis(core.clock.wall()), usize::MAX, applies).0,
         }))
     }

@@ -9,7 +9,7 @@
  * @typedef {"reset" | { set: Effect } | { lift: Effect }} Verb
  * @typedef {Target & { verb: Verb, expiry: string | null, note: string }} Action
  * @typedef {{ name: string, summary: string, declared: string, isShadow: boolean, hasQuotas: boolean,
- *   numbers: Numbers, fields: { kind: string, name: string }[], change: Change | null }} Policy
+ *   isCalendar: boolean, numbers: Numbers, fields: { kind: string, name: string }[], change: Change | null }} Policy
  * @typedef {{ policy: string, caller: Caller, address: string | null, user: string | null, isBanned: boolean,
  *   isShadow: boolean, count: number, at: number, until: number }} Limited
  * @typedef {{ node: string, host: string | null, store: { isAvailable: boolean, failures: number, keys: number | null },
@@ -18,7 +18,7 @@
  *   nodes: Report[], policies: Policy[], changes: Change[], changeCount: number,
  *   log: { id: string, at: number, by: string | null, action: Action }[] | null }} Overview
  * @typedef {{ status: "allowed" | "limited" | "banned" | "exempt", isShadow: boolean, capacity: number,
- *   remaining: number, waitMs: number, changes: Change[] }} Standing
+ *   remaining: number, waitMs: number | null, changes: Change[] }} Standing
  */
 
 const SILENCE_MS = 10_000;

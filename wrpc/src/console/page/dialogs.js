@@ -43,13 +43,15 @@ export function askForNumbers(policy, caller, change) {
 /** @param {"ban" | "exempt"} effect @param {string} policy @param {Caller} caller */
 export function askForStanding(effect, policy, caller) {
   const [button, outcome] = effect === "ban" ? ["Ban", "get a 403"] : ["Exempt", "are not counted"];
-  const [title, help] = [`${button} ${caller.label}`, `Its calls under ${policy} ${outcome}, on every node.`];
+  const replaced = `This replaces ${effect === "ban" ? "an exemption" : "a ban"} under the same policy.`;
+  const [title, help] = [`${button} ${caller.label}`, `Its calls under ${policy} ${outcome}, on every node. ${replaced}`];
   ask(button, title, help, ["everywhere", "expiry"], { policy, caller }, () => ({ set: effect }));
 }
 
 /** @param {string} policy @param {Caller} caller */
-export function askToReset(policy, caller) {
-  const help = `Forgets what it has used of ${policy}, and ends a penalty or ban that its refusals have earned.`;
+export function askToReset(policy, caller, mayHaveOwnPeriod = false) {
+  const caveat = mayHaveOwnPeriod ? " A billing period of its own is reset only while the caller is listed as limited." : "";
+  const help = `Forgets what it has used of ${policy}, and ends a penalty or ban that its refusals have earned.${caveat}`;
   ask("Reset", `Reset ${caller.label}`, help, [], { policy, caller }, () => "reset");
 }
 

@@ -51,17 +51,23 @@ export async function inspectAgain() {
 /** @param {HTMLElement} row @param {Policy} policy @param {Caller} caller @param {Standing} standing */
 function showStanding(row, policy, caller, { status, isShadow, capacity, remaining, waitMs, changes }) {
   const own = changes.find(({ effect }) => typeof effect === "object");
-  const left = `${number(remaining)} of ${number(capacity)} left`;
-  const caveat = policy.hasQuotas && !own && "by the policy's numbers; the caller's own quota may differ";
-  showRow(row, caller.label, joined(policy.name, left, remaining < capacity && `more in ${span(waitMs)}`, caveat));
   const isSpared = isShadow && TONES[status] === "bad";
-  showToned(find(".badge", row), isSpared ? `would be ${status}` : status, isSpared ? "warn" : TONES[status]);
-  Object.assign(find("meter", row), { max: capacity, value: remaining });
+  if (policy.hasQuotas && !own && ["allowed", "limited"].includes(status)) {
+    // Only the caller's own call can tell its quota, which may be far from the policy's numbers.
+    const used = `has used at least ${number(capacity - remaining)} in the policy's window`;
+    showRow(row, caller.label, joined(policy.name, used, "the application decides its quota"));
+    showToned(find(".badge", row), "own quota", "plain");
+  } else {
+    const left = `${number(remaining)} of ${number(capacity)} left`;
+    showRow(row, caller.label, joined(policy.name, left, remaining < capacity && waitMs && `more in ${span(waitMs)}`));
+    showToned(find(".badge", row), isSpared ? `would be ${status}` : status, isSpared ? "warn" : TONES[status]);
+  }
+  Object.assign(find("meter", row), { max: capacity, value: remaining, hidden: policy.hasQuotas && !own });
   showChanges(find(".rows", row), changes, known.now);
   showButtons(row, `${caller.label} under ${policy.name}`, {
     Numbers: () => askForNumbers(policy, caller, own),
     Exempt: () => askForStanding("exempt", policy.name, caller),
-    Reset: () => askToReset(policy.name, caller),
+    Reset: () => askToReset(policy.name, caller, policy.hasQuotas && policy.isCalendar),
     Ban: () => askForStanding("ban", policy.name, caller),
   });
 }

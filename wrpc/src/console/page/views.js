@@ -38,7 +38,7 @@ export function showLimited({ nodes, now }, inspect) {
     const state = limited.isShadow ? "shadow" : limited.isBanned ? "banned" : `waits ${span(until - now)}`;
     const tone = until <= now ? "plain" : limited.isShadow ? "warn" : "bad";
     showRow(row, caller.label, joined(policy, ...others, refusals, `${span(now - limited.at)} ago`));
-    showToned(find(".badge", row), until <= now ? "over" : state, tone);
+    showToned(find(".badge", row), until <= now ? "wait ended" : state, tone);
     showButtons(row, `${caller.label} under ${policy}`, {
       Inspect: () => inspect(policy, caller),
       Reset: () => askToReset(policy, caller),

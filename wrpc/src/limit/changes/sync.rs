@@ -105,7 +105,9 @@ impl LimiterCore {
     /// Stores `change`. It holds on this node when this returns.
     pub(in crate::limit) async fn write(&self, change: &Change) -> Result<()> {
         self.records().map_err(Error::internal)?;
-        let mut cursor = self.replica.cursor.lock().await;
+        // Writes take turns, and must not pile up behind a store that hangs.
+        let turn = async { Ok(self.replica.cursor.lock().await) };
+        let mut cursor = with_deadline(RECORDS_DEADLINE * 2, turn).await.map_err(failed)?;
         self.catch_up(&mut cursor).await.map_err(failed)?;
         let now = unix_millis(self.clock.wall());
         if !self.changes.has_room_for(change, MAX_CHANGES, now) {
