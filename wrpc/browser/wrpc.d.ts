@@ -172,7 +172,8 @@ export type CallError<Api extends Shape, Method extends string> =
 /** The reasons of wrpc's own errors that a program is likely to act on. */
 type CommonReason =
   | ("no_session" | "session_expired" | "missing_role" | "evicted")
-  | ("rate_limited" | "banned" | "cost_too_high" | "too_many_calls" | "too_many_subscriptions" | "overloaded")
+  | ("rate_limited" | "concurrency_limited" | "banned" | "cost_too_high")
+  | ("too_many_calls" | "too_many_subscriptions" | "overloaded")
   | ("invalid_arguments" | "too_large" | "unknown_method" | "needs_connection" | "internal")
   | ("timeout" | "disconnected" | "unreachable" | "closed" | "draining")
   | ("interrupted" | "overflow" | "cannot_resume");

@@ -2,7 +2,10 @@
 
 use std::{sync::atomic::Ordering::SeqCst, time::Duration};
 
-use futures_util::{SinkExt, StreamExt, TryStreamExt, future::try_join_all};
+use futures_util::{
+    SinkExt, StreamExt, TryStreamExt,
+    future::{select, try_join_all},
+};
 use serde_json::{Value, json};
 use wrpc::{Client, Identity, Result, transport::Packet};
 
@@ -12,7 +15,7 @@ use super::{
 };
 use crate::support::{
     eventually,
-    peer::{call, refusal, subscribe},
+    peer::{call, refusal, settle, subscribe},
 };
 
 async fn echo(client: &Client, text: &str) -> Result<String> {
@@ -76,6 +79,35 @@ pub(super) async fn a_reconnect_restores_no_quota(stage: &Stage, transport: Tran
     assert_eq!((refusal.retry_after, refusal.limit), (Duration::from_secs(60), Some(5)));
     stage.router.clock().advance(refusal.retry_after);
     attempt().await.unwrap();
+}
+
+pub(super) async fn an_open_call_holds_a_lease(stage: &Stage, transport: Transport) {
+    let attempt = async || stage.client(transport).await.call::<bool>("lab/alone", ()).await;
+    let meanwhile = async {
+        stage.lab.journal.take(1).await;
+        assert_eq!(attempt().await.unwrap_err().reason(), Some("concurrency_limited"));
+        stage.lab.gate.open(2);
+    };
+    tokio::join!(attempt(), meanwhile).0.unwrap();
+    attempt().await.unwrap();
+}
+
+pub(super) async fn a_held_call_holds_up_no_other(stage: &Stage, transport: Transport) {
+    let client = stage.client(transport).await;
+    let attempt = || Box::pin(client.call::<()>("lab/paced", ()));
+    attempt().await.unwrap();
+    // The first is held, which leaves no room in time for the second. Each has a request of its own.
+    let mut held = attempt();
+    tokio::select! {
+        biased;
+        answer = &mut held => panic!("it was not held: {answer:?}"),
+        () = settle() => {}
+    }
+    let (refused, held) = select(held, attempt()).await.factor_first();
+    assert_eq!(refused.unwrap_err().reason(), Some("rate_limited"));
+    assert_eq!(echo(&client, "meanwhile").await.unwrap(), "meanwhile");
+    stage.router.clock().advance(Duration::from_secs(60));
+    held.await.unwrap();
 }
 
 pub(super) async fn a_token_restores_its_session(stage: &Stage, transport: Transport) {

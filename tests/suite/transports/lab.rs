@@ -46,6 +46,14 @@ impl Lab {
         self.journal.note("ran");
     }
 
+    #[procedure(concurrency_limit(limit = 1))]
+    async fn alone(&self, cx: &Context) -> bool {
+        self.wait(cx).await
+    }
+
+    #[procedure(rate_limit(limit = 1, window = "60s", wait = "60s"))]
+    fn paced(&self) {}
+
     #[event(rate_limit(limit = 5, window = "60s"), hooks(on_error = note_refusal))]
     fn limited_event(&self) {
         self.journal.note("ran");

@@ -29,7 +29,7 @@ macro_rules! suite {
         suite!(@tests $transport:
             calls_of_any_size_come_back_whole errors_keep_their_codes bad_packets_are_refused_one_by_one
             a_batch_meets_the_limit_call_by_call a_token_restores_its_session a_reconnect_restores_no_quota
-            shutdown_answers_accepted_calls);
+            an_open_call_holds_a_lease a_held_call_holds_up_no_other shutdown_answers_accepted_calls);
     };
     (@tests $transport:ident: $($test:ident)*) => {$(
         #[tokio::test]

@@ -49,7 +49,8 @@ impl Policy {
     ///
     /// A node lets the calls that wait for one bucket pass in the order of their arrival. Their connections' other
     /// calls go on meanwhile, and so overtake them. A call that is cancelled gives its place back, and is not charged.
-    /// A node holds up to 500 calls of one address and 50,000 in all, and refuses further ones.
+    /// A node holds up to 500 calls of one address and 50,000 in all, and refuses further ones. A shadow holds none,
+    /// and reports those that it would have held as refused.
     ///
     /// ```
     /// use std::time::Duration;
