@@ -16,6 +16,9 @@ impl Policy {
                  `count`, `ban` or `penalty`",
             );
         }
+        if self.is_concurrency && self.rule.limit_u64() == 0 {
+            return Some("a concurrency limit must be at least 1: it is how many calls are open at once");
+        }
         if !self.wait.is_zero() && self.rule.counts_refusals() {
             return Some(
                 "a limit that makes calls wait cannot also punish them; put `ban` or `penalty` on a second limit",
