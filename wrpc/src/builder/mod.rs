@@ -16,6 +16,7 @@ use crate::{
     cluster::{Backplane, Relay},
     connection::{Load, Services},
     descriptor::UnitDescriptor,
+    event_log::Tails,
     limit::{Limiter, Plan, RouterLimits},
     pipeline::{AnyUnit, Member},
     queue,
@@ -104,7 +105,7 @@ impl RouterBuilder {
         self
     }
 
-    /// Keeps queues on this [broker](crate::broker). A router needs one to have consumers or to publish.
+    /// Keeps queues and [event logs](crate::DurableLog) on this [broker](crate::broker). A router needs one to have consumers or to publish.
     ///
     /// Consumers start when the router is built, and run until it is [shut down](Router::shutdown).
     pub fn queues(mut self, broker: impl Queues) -> Self {
@@ -194,17 +195,19 @@ impl RouterBuilder {
         BuildError::check(mistakes)?;
 
         let (members, memory_queues) = (self.members(&limiter, plans), queue::register(&publisher, consumed)?);
+        let tails = Tails::new(&publisher, self.backplane.is_some(), &self.clock);
         let relay = self.backplane.map(|backplane| Relay::start(backplane, &self.clock));
         let services = Services {
             sessions: Sessions::new(self.sessions, &self.clock, relay.clone()),
-            rooms: Rooms::new(self.bounds.rooms_per_connection, relay),
+            rooms: Rooms::new(&self.bounds, &self.clock, relay),
             load: Load::new(&self.bounds, &self.clock),
             token_header: self.token_header,
             state: self.state,
             bounds: self.bounds,
             clock: self.clock,
         };
-        let router = Router::new(RouterParts { services, units, members, routes, limiter, publisher, memory_queues });
+        let router =
+            Router::new(RouterParts { services, units, members, routes, limiter, publisher, memory_queues, tails });
         queue::start(&router);
         Ok(router)
     }

@@ -68,12 +68,14 @@ impl Policy {
 impl StageCharge<'_> {
     /// Charges a stage in which some limits wait. The call is in one line at a time, so that it holds up nobody at a
     /// bucket that has room for it.
-    pub(super) async fn charge_in_turn(self, batch: Batch, local: usize) -> Result<()> {
+    pub(super) async fn charge_in_turn(self, mut batch: Batch, local: usize) -> Result<()> {
         let (clock, lines) = (&self.core.clock, &self.core.held.lines);
         let (arrived, number) = (clock.now(), lines.next_number());
         let (mut place, mut reservation) = (None::<Place<'_>>, None);
-        let entries = || batch.checks.iter().map(|index| &self.plan.checks[*index]).zip(&batch.charges);
         loop {
+            // The call may have been waiting for a calendar's next period.
+            batch.charges.iter_mut().for_each(|charge| *charge = charge.in_later_period(clock).unwrap_or(*charge));
+            let entries = || batch.checks.iter().map(|index| &self.plan.checks[*index]).zip(&batch.charges);
             let (now, grace) = (clock.now(), if reservation.is_some() { GRACE } else { Duration::ZERO });
             let is_in_time = |check: &Check, due| due <= arrived + check.limit.policy.wait + grace;
             let is_behind =

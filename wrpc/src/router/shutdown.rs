@@ -70,8 +70,10 @@ impl Shutdown {
             self.overdue.cancel();
             close_all(false, GRACE.min(deadline)).await;
         }
-        // The last calls' events, and the sessions that they ended, have yet to reach the other nodes.
+        // The last calls' events, and the sessions that they ended, have yet to reach the other nodes, and
+        // their costs the limit store.
         drop(timeout(GRACE, join_all(router.relays().map(Relay::flush))).await);
+        drop(timeout(GRACE, until(|| router.limiter().is_settled())).await);
         router.abandon_queues() == 0 && is_drained
     }
 }
