@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use wrpc::{
     Caller, Context, Download, Error, Identity, Result, Router, RouterBuilder,
     broker::MemoryBroker,
-    limit::{MemoryStore, Override, Policy, Quota, RateLimitLayer},
+    limit::{MemoryStore, Override, Policy, Quota, RateLimitLayer, RedisStore},
     policy, unit,
 };
 
@@ -352,6 +352,42 @@ async fn nodes_count_together_and_a_caller_can_go_from_one_to_the_other() {
             assert_eq!(other_work.journal.take(1).await, ["2"]);
         }
     }
+}
+
+#[tokio::test]
+async fn a_node_does_not_keep_a_lease_for_its_own_calls_while_another_has_waited_longer() {
+    let redis = Redis::start().await;
+    let node = async || rig(Router::builder().limit_store(redis.store().await)).await;
+    let ((busy, busy_work), (other, other_work)) = (node().await, node().await);
+    let (mut here, there) = (peer(&busy).await, peer(&other).await);
+    here.send(call(1, "work/patient", json!({"n": 1}))).await;
+    busy_work.journal.take(1).await;
+    there.send(call(1, "work/patient", json!({"n": 2}))).await;
+    let key = redis.query::<Vec<String>>("KEYS *:leases").await.remove(0);
+    eventually(async || redis.query::<u8>(&format!("HLEN {key}")).await == 2).await;
+    assert!((1..=30_000).contains(&redis.query::<i64>(&format!("PTTL {key}")).await));
+
+    busy.at(0.5);
+    here.send(call(2, "work/patient", json!({"n": 3}))).await;
+    assert_eq!(code(&here.call("plain/a", json!({})).await), 200);
+    busy_work.gate.open(1);
+    assert_eq!(other_work.journal.take(1).await, ["2"]);
+    assert!(busy_work.journal.lines().is_empty());
+    other_work.gate.open(1);
+    assert_eq!(busy_work.journal.take(1).await, ["3"]);
+}
+
+#[tokio::test]
+async fn a_hung_redis_that_runs_old_claims_late_leaks_no_lease() {
+    let redis = Redis::start().await;
+    let store = RedisStore::builder(redis.url()).deadline(Duration::from_millis(300)).connect().await.unwrap();
+    let (rig, _) = rig(Router::builder().limit_store(store.clone())).await;
+    assert_eq!(rig.hit("work/quick").await.status, 200);
+    eventually(async || store.is_available()).await;
+    redis.pause();
+    assert_eq!(rig.statuses("work/quick", 3).await, [200; 3]);
+    redis.resume();
+    eventually(async || store.is_available() && redis.query::<Vec<String>>("KEYS *:leases").await.is_empty()).await;
 }
 
 #[tokio::test]

@@ -1,11 +1,11 @@
 //! A concurrency limit of 3 on two server processes and one Redis.
 
-use std::{fs, net::SocketAddr, path::Path};
+use std::{fs, net::SocketAddr, path::Path, time::Duration};
 
 use futures_util::future::join_all;
 use serde_json::json;
 use tokio::process::Command;
-use wrpc::limit::{Claim, Limiter, Policy};
+use wrpc::limit::{Claim, Limiter, OnStoreError, Policy, RedisStore};
 
 use super::{code, count, fastify::Process};
 use crate::support::{
@@ -60,8 +60,8 @@ async fn racing_cancelling_and_a_killed_node_never_pass_the_cap_and_leak_nothing
     let start = async || Process::start(Command::new(program).arg(redis.url()).arg(directory.path())).await;
     let (survivor, victim) = (start().await, start().await);
 
-    let store = wrpc::limit::RedisStore::connect(redis.url()).await.unwrap();
-    let policy = Policy::concurrency(3).name("work").on_store_error(wrpc::limit::OnStoreError::Deny);
+    let store = RedisStore::builder(redis.url()).deadline(Duration::from_secs(30)).connect().await.unwrap();
+    let policy = Policy::concurrency(3).name("work").on_store_error(OnStoreError::Deny);
     let limit = Limiter::builder().store(store).build().unwrap().limit(policy).unwrap();
     let has_free =
         async |free| eventually(async || limit.peek(LOCALHOST).await.is_ok_and(|it| it.remaining() == free)).await;
@@ -72,7 +72,7 @@ async fn racing_cancelling_and_a_killed_node_never_pass_the_cap_and_leak_nothing
     let (kept, _lost) = (hold(&survivor).await, hold(&victim).await);
     // Dropping it sends SIGKILL.
     drop(victim);
-    let lifetime = tokio::time::sleep(Claim::LIFETIME + std::time::Duration::from_secs(1));
+    let lifetime = tokio::time::sleep(Claim::LIFETIME + Duration::from_secs(1));
     race_on(&[&survivor]).await;
     has_free(1).await;
 
