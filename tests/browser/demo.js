@@ -189,3 +189,21 @@ it("a phone shows the result of signing in", async (t) => {
     assert.ok(box && box.y >= 0 && box.y + box.height <= 667, JSON.stringify(box));
   }
 });
+
+it("whoever signs in can open the console, and ban and let in an address", async (t) => {
+  const { origin } = await serve(t, "--listen", "127.0.0.1:0");
+  const page = await visit(t, origin);
+  await signIn(page, "HTTP");
+  await page.getByRole("link", { name: "console" }).click();
+  await page.getByRole("combobox", { name: "Policy" }).selectOption("auth/login");
+  await page.getByLabel("Address").fill("127.0.0.1");
+  await page.keyboard.press("Enter");
+  await page.getByText("4 of 5 left").waitFor();
+  const guess = async () => (await fetch(`${origin}/api/login?user=ada&password=guess`, { method: "POST" })).status;
+  for (const [action, status] of Object.entries({ Ban: 403, Lift: 401 })) {
+    await page.locator("#found").getByRole("button", { name: action }).click();
+    await page.getByRole("dialog").getByRole("button", { name: action }).click();
+    await page.getByRole("dialog").waitFor({ state: "hidden" });
+    assert.equal(await guess(), status);
+  }
+});

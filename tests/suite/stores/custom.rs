@@ -98,3 +98,13 @@ async fn a_store_without_leases_is_refused_for_a_concurrency_limit_but_not_for_a
     assert!(mistake.contains("\"jobs\"") && mistake.contains("Feature::Leases"), "{mistake}");
     build(Policy::new(2, MINUTE).wait(MINUTE)).unwrap();
 }
+
+#[tokio::test]
+async fn without_records_it_takes_no_changes_and_no_console() {
+    let limit = Limiter::builder().store(Flaky::default()).build().unwrap().limit(Policy::new(1, MINUTE).name("p"));
+    let error = limit.unwrap().ban(IpAddr::from([192, 0, 2, 1]), None).await.unwrap_err();
+    assert!(error.code() == 500 && format!("{error:?}").contains("`Store::records`"), "{error:?}");
+
+    let mistakes = wrpc::Router::builder().limit_store(Flaky::default()).console("operator").build().unwrap_err();
+    assert!(mistakes.to_string().contains("the console needs `Store::records`"), "{mistakes}");
+}

@@ -8,6 +8,8 @@ use wrpc::{Context, Error, Identity, Result, unit};
 
 pub(crate) const USER: &str = "ada";
 pub(crate) const PASSWORD: &str = "lovelace";
+/// The role that opens the limiter's console.
+pub(crate) const OPERATOR: &str = "operator";
 
 /// How often a watcher's bucket is looked at.
 const GLANCE: Duration = Duration::from_millis(250);
@@ -38,7 +40,7 @@ impl Auth {
         if user != USER || password != PASSWORD {
             return Err(Error::new(401, "Wrong user or password"));
         }
-        let token = cx.sign_in(Identity::new(&user)).await?;
+        let token = cx.sign_in(Identity::new(&user).with_role(OPERATOR)).await?;
         Ok(SignedIn { user, token })
     }
 
