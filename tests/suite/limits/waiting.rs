@@ -1,14 +1,19 @@
 //! Rate limits that hold a call instead of refusing it.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use axum::routing::get;
 use serde_json::{Value, json};
-use wrpc::{Router, RouterBuilder, limit::RateLimitLayer, unit};
+use wrpc::{
+    Clock, Router, RouterBuilder,
+    limit::{RateLimitLayer, RedisStore},
+    unit,
+};
 
-use super::{Rig, code, on_every_store, per_minute, verdict};
+use super::{Plain, Rig, code, on_every_store, per_minute, verdict};
 use crate::support::{
     peer::{Journal, Peer, call, host, refusal, settle},
+    redis::Redis,
     soon,
 };
 
@@ -51,6 +56,16 @@ impl Paced {
 
     #[procedure(rate_limit(limit = 100, window = "1s", algorithm = "fixed", wait = "1m"))]
     fn many(&self, n: u32) {
+        self.0.note(n);
+    }
+
+    #[procedure(rate_limit(limit = 2, window = "1 day", algorithm = "calendar", wait = "1m"))]
+    fn daily(&self, n: u32) {
+        self.0.note(n);
+    }
+
+    #[procedure(rate_limit(limit = 5, window = "20ms", wait = "1m"))]
+    fn brisk(&self, n: u32) {
         self.0.note(n);
     }
 
@@ -187,6 +202,34 @@ async fn an_address_has_only_so_many_calls_held() {
         }
     })
     .await;
+}
+
+#[tokio::test]
+async fn calls_that_are_held_past_midnight_count_toward_the_new_day() {
+    let (clock, journal) =
+        (Clock::manual_at(UNIX_EPOCH + Duration::from_secs(20_000 * 86_400 - 5)), Journal::default());
+    let builder = Router::builder().unit(Plain).unit(Paced(journal.clone())).clock(clock.clone());
+    let router = builder.build().unwrap();
+    let mut peer = Peer::new(&router, host(1)).await;
+    assert!(burst(&mut peer, "paced/daily", 1..=5).await.iter().map(code).eq([200, 200, 429]));
+    clock.advance(Duration::from_secs(5));
+    assert_eq!(journal.take(4).await, ["1", "2", "3", "4"]);
+    assert!(burst(&mut peer, "paced/daily", [6]).await.iter().map(code).eq([200, 200, 429]));
+}
+
+#[tokio::test]
+async fn with_real_clocks_every_held_call_passes_in_order() {
+    let (redis, journal) = (Redis::start().await, Journal::default());
+    let store = RedisStore::builder(redis.url()).deadline(Duration::from_secs(30)).connect().await.unwrap();
+    let router = Router::builder().unit(Paced(journal.clone())).limit_store(store).build().unwrap();
+    let mut peer = Peer::new(&router, host(1)).await;
+    for n in 1..=40 {
+        peer.send(call(n, "paced/brisk", json!({"n": n}))).await;
+    }
+    for _ in 1..=40 {
+        assert_eq!(code(&peer.recv().await), 200);
+    }
+    assert_eq!(journal.lines(), (1..=40).map(|n| n.to_string()).collect::<Vec<_>>());
 }
 
 #[tokio::test]
