@@ -301,10 +301,10 @@ pub use wrpc_macros::ApiError;
 ///
 /// | Option | Meaning |
 /// |---|---|
-/// | `limit = 5`, `window = "60s"` | How many calls, in how long. A number may be a `u32` constant. |
+/// | `limit = 5`, `window = "60s"` | How many calls, in how long. A number may be a constant, or a size such as `"10GB"`. |
 /// | `key = "user"` | What is counted together: `"ip"` (the default), `"connection"`, `"user"`, `"session"`, `"global"`, `header("x-api-key")`, `with(function)`, `arg(email)`, `arg(form.email)`, `arg(email, with = function)`, or a list of these. |
-/// | `algorithm = "fixed"` | `"sliding"` (the default), `"fixed"`, or `"token_bucket"`, which takes `burst = 10`. |
-/// | `cost = 2` | What one call uses up: a number, a closure that names parameters (`\|ids\| ids.len()`), or a function that borrows all of them. |
+/// | `algorithm = "fixed"` | `"sliding"` (the default), `"fixed"`, `"token_bucket"`, which takes `burst = 10`, or [`"calendar"`](crate::limit::Policy::calendar), which takes a `window` of `"1 day"`, `"1 week"` or `"1 month"`, and `time_zone = "Europe/Berlin"`. |
+/// | `cost = 2` | What one call uses up: a number, a closure that names parameters (`\|ids\| ids.len()`), a function that borrows all of them, or [`"bytes"`](crate::limit::Policy::cost_bytes). [`Context::set_cost`](crate::Context::set_cost) corrects it afterwards. |
 /// | `name = "login"` | Names the bucket in answers, metrics and Redis. |
 /// | `limit_with = function` | Gives this caller's limit and window, from the context. |
 /// | `count = "failures"` | Gives back the calls that succeed. Or a `fn(Result<(), &Error>) -> bool` that says which count. |

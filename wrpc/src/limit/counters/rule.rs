@@ -27,6 +27,9 @@ pub(super) const fn micros(duration: Duration) -> Micros {
 
 /// How much one key may use, and what happens when it asks for more.
 ///
+/// Its limit and burst have 64 bits. The methods that take or give a `u32` serve a [`Store`](super::Store) without
+/// [`Feature::LargeNumbers`](super::Feature::LargeNumbers), which never sees a larger one.
+///
 /// ```
 /// use std::time::Duration;
 /// use wrpc::limit::Rule;
