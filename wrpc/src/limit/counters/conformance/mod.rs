@@ -16,6 +16,7 @@ mod costs;
 mod counting;
 mod leases;
 mod quotas;
+pub(super) mod records;
 mod timing;
 
 use std::{
@@ -32,6 +33,9 @@ pub async fn check(store: &dyn Store) {
     let mut subject = Subject::new(store);
     counting::check(&mut subject).await;
     costs::check(&mut subject).await;
+    if let Some(records) = store.records() {
+        records::check(records).await;
+    }
     if store.supports(super::Feature::Leases) {
         leases::check(&mut subject).await;
     }
