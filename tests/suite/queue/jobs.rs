@@ -20,6 +20,7 @@ use wrpc::{
 use super::{Durable, Server, connect, take};
 use crate::support::{
     eventually,
+    nats::Nats,
     peer::{Journal, settle},
     redis::Redis,
     soon,
@@ -35,6 +36,9 @@ struct Address {
 /// Only another program sends it, so it has no `Serialize`.
 #[derive(Deserialize)]
 struct Foreign;
+
+#[derive(Deserialize)]
+struct Name<'a>(#[expect(dead_code)] Cow<'a, str>);
 
 #[derive(Clone, Default)]
 struct Mail {
@@ -65,7 +69,10 @@ impl Mail {
     }
 
     #[consumer(queue = "foreign")]
-    fn foreign(&self, _one: Foreign, _more: &[Foreign]) {}
+    fn foreign<'a>(&self, _one: Foreign, _more: &'a [Foreign], _name: Name<'a>, #[serde(flatten)] _rest: Foreign) {}
+
+    #[consumer(queue = "foreign-whole")]
+    fn foreign_whole(&self, #[args] _all: Foreign) {}
 
     #[consumer(queue = "fragile", attempts = 1)]
     fn fragile(&self, cx: &Context, n: u32) -> Result<()> {
@@ -216,6 +223,26 @@ async fn a_full_redis_refuses_a_delayed_message_and_takes_a_copy_back() {
     assert_eq!(broker.publish_after(DAY, "full", Message::new("new")).await.unwrap_err().code(), 503);
     broker.requeue("full", Message::new("copy")).await.unwrap();
     take(&mut broker.open("full").await.unwrap(), 2).await;
+}
+
+#[tokio::test]
+async fn the_delayed_messages_of_a_queue_are_bounded() {
+    let redis = Redis::start().await;
+    let fill = "for n = 1, 999999 do redis.call('ZADD', KEYS[1], '4000000000000', n) end";
+    let mut socket = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
+    redis::cmd("EVAL").arg(fill).arg(1).arg("wrpc:queue:{mail}:scheduled:v1").exec(&mut socket).unwrap();
+    let publisher = Publisher::new(connect(&redis.url()).await);
+    publisher.publish_after(DAY, "mail", &()).await.unwrap();
+    let error = publisher.publish_after(DAY, "mail", &()).await.unwrap_err();
+    assert!(error.code() == 503 && format!("{error:?}").contains("1000000 delayed messages"), "{error:?}");
+
+    let nats = Nats::start().await;
+    let (publisher, jetstream) = (Publisher::new(nats.broker().await), nats.jetstream().await);
+    publisher.publish_after(DAY, "mail", &()).await.unwrap();
+    let mut config = jetstream.get_stream("wrpc_mail~2Fdelayed-v1").await.unwrap().cached_info().config.clone();
+    assert_eq!(std::mem::replace(&mut config.max_messages, 1), 100_000);
+    jetstream.update_stream(config).await.unwrap();
+    assert_eq!(publisher.publish_after(DAY, "mail", &()).await.unwrap_err().code(), 503);
 }
 
 #[tokio::test]
