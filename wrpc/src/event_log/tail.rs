@@ -14,8 +14,8 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use tokio::{
-    sync::{Mutex as AsyncMutex, Notify, oneshot, watch},
-    time::sleep,
+    sync::{Mutex as AsyncMutex, Notify, Semaphore, oneshot, watch},
+    time::{sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 
@@ -29,6 +29,7 @@ use crate::{
         Publisher,
         logs::{BATCH_ENTRIES, Entry, Log, Logs, Position},
         memory::logs::MemoryLogs,
+        unavailable,
     },
     util::{LogThrottle, Task},
 };
@@ -37,6 +38,10 @@ use crate::{
 const POLL_INTERVAL: Duration = Duration::from_secs(5);
 /// How long to wait after the broker has failed.
 const RETRY_DELAY: Duration = Duration::from_millis(500);
+/// How many logs a router reads at once. Thousands of reads would time out behind each other, and then be tried again.
+const MAX_READS: usize = 64;
+/// How long a new follower waits for its turn to read, and for the answer.
+const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The logs that one router follows.
 pub(crate) struct Tails {
@@ -44,6 +49,7 @@ pub(crate) struct Tails {
     logs: Result<Arc<dyn Logs>, &'static str>,
     clock: Clock,
     by_name: Mutex<HashMap<String, Arc<Tail>>>,
+    reads: Arc<Semaphore>,
     listener: OnceLock<Task>,
     failures: LogThrottle,
 }
@@ -52,6 +58,7 @@ pub(crate) struct Tails {
 pub(super) struct Tail {
     log: Log,
     logs: Arc<dyn Logs>,
+    reads: Arc<Semaphore>,
     state: watch::Sender<State>,
     /// Is notified when the log may have changed.
     changed: Notify,
@@ -65,6 +72,8 @@ pub(super) struct Tail {
 #[derive(Default)]
 struct State {
     end: Position,
+    /// The [count](Entry::count) of the entry at the end.
+    count: u64,
     cache: Cache,
 }
 
@@ -79,7 +88,8 @@ impl Tails {
             None => Ok(Arc::new(MemoryLogs::default()) as _),
         };
         let (by_name, listener) = Default::default();
-        Arc::new(Self { logs, clock: clock.clone(), by_name, listener, failures: LogThrottle::single() })
+        let reads = Arc::new(Semaphore::new(MAX_READS));
+        Arc::new(Self { logs, clock: clock.clone(), by_name, reads, listener, failures: LogThrottle::single() })
     }
 
     pub(super) fn logs(&self) -> Result<&Arc<dyn Logs>> {
@@ -96,9 +106,9 @@ impl Tails {
         self.listener.get_or_init(|| Task::spawn(listen(Arc::downgrade(self), Arc::clone(logs))));
         let mut by_name = self.by_name.lock();
         let tail = by_name.entry(log.name()).or_insert_with(|| {
+            let (log, logs, reads) = (log.clone(), Arc::clone(logs), Arc::clone(&self.reads));
             let (state, changed, joining, catching_up) = Default::default();
-            let tail =
-                Arc::new(Tail { log: log.clone(), logs: Arc::clone(logs), state, changed, joining, catching_up });
+            let tail = Arc::new(Tail { log, logs, reads, state, changed, joining, catching_up });
             tokio::spawn(Arc::clone(self).keep_current(Arc::clone(&tail)));
             tail
         });
@@ -118,6 +128,7 @@ impl Tails {
                 next_generation = self.clock.now() + interval;
                 tail.with_cache(Cache::age);
             }
+            let _permit = self.reads.acquire().await;
             let joining = mem::take(&mut *tail.joining.lock());
             let last = tail.advance(self.now()).await.inspect_err(|error| self.report(error));
             pause = if last.is_ok() { interval } else { RETRY_DELAY.min(interval) };
@@ -173,7 +184,7 @@ impl Tail {
         let (sender, last) = oneshot::channel();
         self.joining.lock().push(sender);
         self.changed.notify_one();
-        last.await.map_err(Error::internal)?
+        timeout(JOIN_TIMEOUT, last).await.map_err(unavailable)?.map_err(Error::internal)?
     }
 
     /// Waits for the first value after `position`, also through an outage of the broker.
@@ -215,6 +226,7 @@ impl Tail {
             if let Some(entry) = tail.cached(link) {
                 return Ok(Some(entry));
             }
+            let _permit = tail.reads.acquire().await;
             let end = tail.state.borrow().end;
             let batch = match link {
                 Link::After(position) => tail.read_between(position, end).await?,
@@ -232,17 +244,28 @@ impl Tail {
 
     /// Reads the log's last entry and a batch of those before it that are new, and wakes the followers.
     async fn advance(&self, now: Duration) -> Result<Arc<Entry>> {
-        let (last, end) = (self.last_entry(now).await?, self.state.borrow().end);
+        let last = self.last_entry(now).await?;
+        let (end, count) = {
+            let state = self.state.borrow();
+            (state.end, state.count)
+        };
         let has_moved = last.position != end;
         let is_next = !has_moved || last.previous == end || end == Position::default();
-        let between = if is_next { Vec::new() } else { self.read_between(end, last.previous).await? };
+        let between = match last.count.saturating_sub(count).saturating_sub(1) as usize {
+            _ if is_next => Vec::new(),
+            // Backwards each entry names the next to read, which spares JetStream a search among all the feed's logs.
+            missed @ 1..=BATCH_ENTRIES => {
+                self.logs.read_back(&self.log, Some(last.previous.sequence), missed).await?.into_iter().rev().collect()
+            }
+            _ => self.read_between(end, last.previous).await?,
+        };
         self.state.send_if_modified(|state| {
-            // What the broker has lost is not to be served from here either.
+            // The broker may have lost entries, and those are not to be served from here either.
             if !is_next && between.first().is_none_or(|first| first.previous != end) {
                 state.cache = Cache::default();
             }
             state.cache.insert(between.into_iter().chain([last.clone()]));
-            state.end = last.position;
+            (state.end, state.count) = (last.position, last.count);
             has_moved
         });
         Ok(Arc::new(last))

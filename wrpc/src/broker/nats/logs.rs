@@ -24,13 +24,12 @@ use async_nats::{
 };
 use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
 use parking_lot::Mutex;
-use serde_json::json;
 use tokio::{
     sync::Mutex as AsyncMutex,
     time::{sleep, timeout},
 };
 
-use super::{NatsBroker, connection::CONFIRM_TIMEOUT, convert::token, disconnected};
+use super::{NatsBroker, connection::CONFIRM_TIMEOUT, convert::token, disconnected, streams::Wanted};
 use crate::{
     Result,
     broker::{
@@ -94,13 +93,8 @@ impl NatsBroker {
         Ok(())
     }
 
-    /// Gets the first entry from this sequence number on, or else the last of all.
-    async fn entry(&self, log: &Log, first: Option<u64>) -> Result<Option<Entry>> {
-        let request = match first {
-            Some(first) => json!({ "seq": first, "next_by_subj": subject(log) }),
-            None => json!({ "last_by_subj": subject(log) }),
-        };
-        let found = self.get_message(&stream_name(log), &request).await?;
+    async fn entry(&self, log: &Log, wanted: Wanted) -> Result<Option<Entry>> {
+        let found = self.get_message(&stream_name(log), &subject(log), wanted).await?;
         found.map(|(sequence, message)| Entry::decode(sequence, &message)).transpose()
     }
 
@@ -112,7 +106,7 @@ impl NatsBroker {
             if !configured.lock().contains(log.feed) {
                 self.configure(log).await?;
             }
-            let mut entry = entry.clone().after(self.entry(log, None).await?.as_ref());
+            let mut entry = entry.clone().after(self.entry(log, Wanted::Last).await?.as_ref());
             if tried_after.replace(entry.previous.sequence) == Some(entry.previous.sequence) {
                 sleep(RETRY_DELAY).await;
             }
@@ -167,7 +161,7 @@ impl Logs for NatsBroker {
         Box::pin(async move {
             let mut batch = Vec::new();
             while first <= last && has_room(&batch, BATCH_ENTRIES) {
-                let entry = self.entry(log, Some(first)).await?;
+                let entry = self.entry(log, Wanted::From(first)).await?;
                 let Some(entry) = entry.filter(|entry| entry.position.sequence <= last) else { break };
                 first = entry.position.sequence + 1;
                 batch.push(entry);
@@ -180,8 +174,7 @@ impl Logs for NatsBroker {
         Box::pin(async move {
             let mut batch = Vec::new();
             while last != Some(0) && has_room(&batch, count) {
-                let is_wanted = |entry: &Entry| last.is_none_or(|last| entry.position.sequence == last);
-                let Some(entry) = self.entry(log, last).await?.filter(is_wanted) else { break };
+                let Some(entry) = self.entry(log, last.map_or(Wanted::Last, Wanted::At)).await? else { break };
                 last = Some(entry.previous.sequence);
                 batch.push(entry);
             }

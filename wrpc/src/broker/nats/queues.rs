@@ -17,14 +17,13 @@ use futures_util::{
     FutureExt, StreamExt,
     future::{BoxFuture, join_all},
 };
-use serde_json::json;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::{
     NatsBroker,
     connection::Connection,
     convert,
-    streams::{is_refusal, stream_name, subject},
+    streams::{Wanted, is_refusal, stream_name, subject},
 };
 use crate::{
     Result,
@@ -160,8 +159,8 @@ impl Queues for NatsBroker {
         Box::pin(async move {
             let (stream, mut next, mut messages) = (stream_name(queue), first.map_or(Ok(1), parse_id)?, Vec::new());
             while messages.len() < count {
-                let request = json!({ "seq": next, "next_by_subj": subject(queue) });
-                let Some((sequence, mut message)) = self.get_message(&stream, &request).await? else { break };
+                let found = self.get_message(&stream, &subject(queue), Wanted::From(next)).await?;
+                let Some((sequence, mut message)) = found else { break };
                 take_own_headers(&mut message);
                 messages.push((sequence.to_string(), message));
                 next = sequence + 1;
@@ -171,7 +170,7 @@ impl Queues for NatsBroker {
     }
 
     fn remove<'a>(&'a self, queue: &'a str, id: &'a str) -> BoxFuture<'a, Result<()>> {
-        Box::pin(async move { self.delete_message(&stream_name(queue), parse_id(id)?).await })
+        Box::pin(async move { self.delete_message(queue, parse_id(id)?).await })
     }
 
     fn logs(&self) -> Option<LogStore> {

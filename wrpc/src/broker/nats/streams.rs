@@ -27,6 +27,15 @@ use crate::{
 /// How long to wait before a cluster is asked again for replicas that it could not place.
 const REPLICATION_RETRY: Duration = Duration::from_secs(5);
 
+/// Which of a subject's messages to get.
+pub(super) enum Wanted {
+    /// The one with this sequence number.
+    At(u64),
+    /// The first from this sequence number on.
+    From(u64),
+    Last,
+}
+
 pub(super) fn subject(queue: &str) -> String {
     token("wrpc.queue.", queue)
 }
@@ -117,24 +126,35 @@ impl NatsBroker {
         .await
     }
 
-    /// Gets the message that `request` asks for, with its sequence number, from the leader of the stream.
-    pub(super) async fn get_message(&self, stream: &str, request: &Value) -> Result<Option<(u64, Message)>> {
+    /// Gets a message with its sequence number, from the leader of the stream.
+    pub(super) async fn get_message(
+        &self,
+        stream: &str,
+        subject: &str,
+        wanted: Wanted,
+    ) -> Result<Option<(u64, Message)>> {
         #[derive(Deserialize)]
         struct Found {
             message: RawMessage,
         }
-        let found = ask::<Found>(&self.manager, format!("STREAM.MSG.GET.{stream}"), request).await;
+        let request = match wanted {
+            Wanted::At(sequence) => json!({ "seq": sequence }),
+            Wanted::From(sequence) => json!({ "seq": sequence, "next_by_subj": subject }),
+            Wanted::Last => json!({ "last_by_subj": subject }),
+        };
+        let found = ask::<Found>(&self.manager, format!("STREAM.MSG.GET.{stream}"), &request).await;
         let stored = found.and_then(|found| found.map(|found| StreamMessage::try_from(found.message)).transpose());
-        Ok(stored.map_err(unavailable)?.map(|stored| {
+        Ok(stored.map_err(unavailable)?.filter(|stored| &*stored.subject == subject).map(|stored| {
             (stored.sequence, Message { headers: read_headers(&stored.headers), ..Message::new(stored.payload) })
         }))
     }
 
-    pub(super) async fn delete_message(&self, stream: &str, sequence: u64) -> Result<()> {
+    pub(super) async fn delete_message(&self, queue: &str, sequence: u64) -> Result<()> {
+        let stream = stream_name(queue);
         let request = json!({ "seq": sequence, "no_erase": true });
         match ask::<Value>(&self.manager, format!("STREAM.MSG.DELETE.{stream}"), &request).await {
             // The server has no code of its own for a message that is gone already.
-            Err(error) if self.get_message(stream, &json!({ "seq": sequence })).await?.is_some() => {
+            Err(error) if self.get_message(&stream, &subject(queue), Wanted::At(sequence)).await?.is_some() => {
                 Err(unavailable(error))
             }
             _ => Ok(()),
