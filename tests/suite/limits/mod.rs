@@ -2,8 +2,11 @@
 
 mod addresses;
 mod answers;
+mod bytes;
+mod calendar;
 mod concurrency;
 mod consumers;
+mod costs;
 mod credentials;
 mod failures;
 mod fastify;

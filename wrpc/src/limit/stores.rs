@@ -3,26 +3,31 @@
 use std::{any::Any, sync::Arc, time::Duration};
 
 use futures_util::FutureExt;
+use smallvec::SmallVec;
 use tokio::runtime::Handle;
+use tokio_util::task::TaskTracker;
 
 use super::{
     Policy,
     counters::{Charge, Feature, MemoryStore, Receipt, Store, StoreError, Verdict64, Verdicts64, guarded},
+    policy::Cost,
 };
-use crate::{Eager, Error, Result};
+use crate::{Clock, Eager, Error, Result};
 
 /// This node's memory, and the application's store if that is something else.
 #[derive(Clone, Default)]
 pub(super) struct Stores {
     pub(super) node: MemoryStore,
     pub(super) shared: Option<Arc<dyn Store>>,
+    /// The operations that no call waits for.
+    pub(super) detached: TaskTracker,
 }
 
 impl Stores {
     pub(super) fn new(store: impl Store) -> Self {
         match (&store as &dyn Any).downcast_ref::<MemoryStore>() {
-            Some(memory) => Self { node: memory.clone(), shared: None },
-            None => Self { node: MemoryStore::new(), shared: Some(guarded(store)) },
+            Some(memory) => Self { node: memory.clone(), shared: None, detached: TaskTracker::new() },
+            None => Self { node: MemoryStore::new(), shared: Some(guarded(store)), detached: TaskTracker::new() },
         }
     }
 
@@ -40,7 +45,11 @@ impl Stores {
 
     /// Says what is missing, if the application's store cannot count for `policy`.
     pub(super) fn fit(&self, policy: &Policy) -> Result<(), String> {
-        let needs = [(policy.rule.is_large(), Feature::LargeNumbers), (policy.is_concurrency, Feature::Leases)];
+        let needs = [
+            (policy.rule.is_large(), Feature::LargeNumbers),
+            (policy.cost == Cost::Bytes, Feature::Settling),
+            (policy.is_concurrency, Feature::Leases),
+        ];
         needs.into_iter().filter(|(is_needed, _)| *is_needed).try_for_each(|(_, feature)| self.require(feature))
     }
 
@@ -52,6 +61,16 @@ impl Stores {
     ///
     /// If one of those refuses, the shared store is spared the question, and only they have verdicts.
     pub(super) fn charge(&self, charges: &[Charge], is_local: usize, now: Duration) -> Eager<'_, Result<Verdicts64>> {
+        let verdicts = self.charge_windows(charges, is_local, now);
+        if charges.iter().all(|charge| charge.period_left(now).is_none()) {
+            return verdicts;
+        }
+        let left: SmallVec<[_; 4]> = charges.iter().map(|charge| charge.period_left(now)).collect();
+        verdicts
+            .map(|verdicts| Ok(verdicts?.into_iter().zip(left).map(|(verdict, left)| verdict.within(left)).collect()))
+    }
+
+    fn charge_windows(&self, charges: &[Charge], is_local: usize, now: Duration) -> Eager<'_, Result<Verdicts64>> {
         let (local, remote) = charges.split_at(is_local);
         let Some(shared) = self.shared.as_ref().filter(|_| !remote.is_empty()) else {
             return Eager::now(Ok(self.node.charge_all(charges, now)));
@@ -79,7 +98,32 @@ impl Stores {
     }
 
     pub(super) async fn peek(&self, charge: &Charge, is_local: bool, now: Duration) -> Result<Verdict64> {
-        self.pick(is_local).peek_u64(charge, now).await.map_err(|_| denied())
+        let verdict = self.pick(is_local).peek_u64(charge, now).await.map_err(|_| denied())?;
+        Ok(verdict.within(charge.period_left(now)))
+    }
+
+    /// Changes the cost of a charge, and returns the verdict on a further cost of 1.
+    pub(super) async fn settle(
+        &self,
+        charge: Charge,
+        receipt: Option<Receipt>,
+        cost: u64,
+        is_local: bool,
+        clock: &Clock,
+    ) -> Result<Verdict64> {
+        settle(self.pick(is_local), charge, receipt, cost, clock).await.map_err(|_| denied())
+    }
+
+    pub(super) fn settle_unawaited(
+        &self,
+        charge: Charge,
+        receipt: Option<Receipt>,
+        cost: u64,
+        is_local: bool,
+        clock: &Clock,
+    ) {
+        let clock = clock.clone();
+        self.detach(is_local, move |store| settle(store, charge, receipt, cost, &clock));
     }
 
     pub(super) fn charge_unawaited(&self, charge: Charge, is_local: bool, now: Duration) {
@@ -102,9 +146,25 @@ impl Stores {
         // The first poll happens here, so that the store hears of it ahead of the caller's next charge.
         let mut operation = Box::pin(async move { drop(operation(&*shared).await) });
         if operation.as_mut().now_or_never().is_none() {
-            runtime.spawn(operation);
+            self.detached.spawn_on(operation, &runtime);
         }
     }
+}
+
+/// What a call costs beyond its charge counts in the present period, so that staying open past a boundary is not free.
+fn settle<'a>(
+    store: &'a dyn Store,
+    charge: Charge,
+    receipt: Option<Receipt>,
+    cost: u64,
+    clock: &Clock,
+) -> Eager<'a, Result<Verdict64, StoreError>> {
+    let (charge, receipt, cost) = match charge.in_later_period(clock).zip(cost.checked_sub(charge.cost_u64())) {
+        Some((later, more)) => (later.with_cost(0), None, more),
+        None => (charge, receipt, cost),
+    };
+    let now = clock.now();
+    store.settle(&charge, receipt, cost, now).map(move |verdict| Ok(verdict?.within(charge.period_left(now))))
 }
 
 pub(super) fn is_refused(charges: &[Charge], verdicts: &Verdicts64) -> bool {

@@ -13,6 +13,7 @@ mod call;
 mod concurrency;
 mod credentials;
 mod member;
+mod recheck;
 mod supervise;
 mod telemetry;
 mod transfer;
@@ -90,6 +91,7 @@ impl<'a> Pipeline<'a> {
         if let Some(last_hooks) = self.finish(outcome.as_ref().err()) {
             last_hooks.await;
         }
+        self.ledger.end(outcome.as_mut().ok().and_then(Output::download_mut));
         if let Some(released) = released {
             released.await;
         }
@@ -164,6 +166,9 @@ impl<'a> Pipeline<'a> {
         if self.has_around() {
             // Boxing it keeps the future of every other call small.
             handler = Box::pin(self.run_around(handler, &args));
+        }
+        if descriptor.kind() == Kind::Subscription && descriptor.guarded().is_some() {
+            handler = Box::pin(self.run_with_rechecks(handler, (&**unit, *index), &args));
         }
         poll_fn(|task| {
             let outcome = handler.as_mut().poll(task);
