@@ -49,7 +49,8 @@ impl Policy {
     ///
     /// A node lets the calls that wait for one bucket pass in the order of their arrival. Their connections' other
     /// calls go on meanwhile, and so overtake them. A call that is cancelled gives its place back, and is not charged.
-    /// A node holds up to 500 calls of one address and 50,000 in all, and refuses further ones.
+    /// A node holds up to 500 calls of one address and 50,000 in all, and refuses further ones. A shadow holds none,
+    /// and reports those that it would have held as refused.
     ///
     /// ```
     /// use std::time::Duration;
@@ -156,11 +157,11 @@ impl StageCharge<'_> {
 
     /// Reports a refusal that no counter has given, and returns its error.
     pub(super) fn refuse(self, check: &Check, charge: Charge, wait: Duration) -> Error {
-        self.core.refusal(Some(self.cx), &self.report_refusal(check, charge, wait))
+        self.core.refusal(Some(self.cx), &self.report_refusal(check, charge, Outcome::Refused, wait))
     }
 
-    pub(super) fn report_refusal(self, check: &Check, charge: Charge, wait: Duration) -> Decision {
-        let verdict = verdict(&charge, Outcome::Refused, 0, wait);
+    pub(super) fn report_refusal(self, check: &Check, charge: Charge, outcome: Outcome, wait: Duration) -> Decision {
+        let verdict = verdict(&charge, outcome, 0, wait);
         headers::record(self.cx, &check.limit.buckets, &charge, &verdict);
         let decision = Decision { buckets: Arc::clone(&check.limit.buckets), charge, verdict };
         let inputs = KeyInputs::of(self.cx, self.args);
