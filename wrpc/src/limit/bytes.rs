@@ -90,7 +90,6 @@ impl ByteCount {
         Box::new(ByteMeter { count: self, taking: None })
     }
 
-    #[cfg(feature = "http")]
     pub(super) fn error(&self) -> Option<Error> {
         self.state.lock().error.clone()
     }
