@@ -114,11 +114,11 @@ impl Check {
 
     /// Applies `limit` to the lookup of a token, and keeps the charge only if the token is unknown.
     pub(super) fn lookup(limit: &Registered) -> Self {
+        let policy = limit.policy.numbers().count(Count::Failures);
         if limit.policy.stage() == Stage::Caller {
-            return Self::new(&Registered { policy: limit.policy.count(Count::Failures), ..limit.clone() });
+            return Self::new(&Registered { policy, ..limit.clone() });
         }
         // Whether this limit exempts the caller is known only after the lookup, so nothing is charged beforehand.
-        let policy = limit.policy.numbers().count(Count::Failures);
         let needs_permit = !policy.shadow;
         Self { deferred_until: Some(Stage::Session), needs_permit, ..Self::separate(limit, "lookup", policy) }
     }
