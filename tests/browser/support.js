@@ -46,6 +46,16 @@ export async function serve(t, ...args) {
   return { child, origin, port: new URL(origin).port, kill, shutDown: () => (child.stdin.end(), exited) };
 }
 
+/** Starts Redis until the test ends. The tests have a network of their own, so its port is free. @param {TestContext} t */
+export async function startRedis(t) {
+  const child = spawn("redis-server", ["--bind", "127.0.0.1", "--save", ""], { stdio: ["ignore", "pipe", "inherit"] });
+  const exited = once(child, "exit");
+  const kill = () => (child.kill("SIGKILL"), exited);
+  t.after(kill);
+  for await (const line of createInterface(child.stdout)) if (line.includes("Ready to accept")) break;
+  return { url: "redis://127.0.0.1", kill };
+}
+
 /**
  * A browser profile whose pages fail the test with any error that they leave uncaught.
  * @param {TestContext} t @param {BrowserContextOptions} [options]

@@ -1,15 +1,14 @@
 // examples/workspace, as a team of two uses it. With the argument `redis`, each of them is on another copy.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { once } from "node:events";
 import { mkdtemp, readFile, readdir, rm } from "node:fs/promises";
 import { connect, createServer } from "node:net";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { createInterface } from "node:readline";
-import { it, profile, serve, upTo } from "./support.js";
+import { setTimeout as pause } from "node:timers/promises";
+import { it, profile, serve, startRedis, upTo } from "./support.js";
 
 /**
  * @import { AddressInfo, Socket } from "node:net"
@@ -23,7 +22,7 @@ it("a team works in the workspace", async (t) => {
   const data = await mkdtemp(join(tmpdir(), "wrpc-"));
   const isShared = process.argv[3] === "redis";
   delete process.env.REDIS_URL;
-  if (isShared) process.env.REDIS_URL = await startRedis(t, data);
+  if (isShared) process.env.REDIS_URL = (await startRedis(t)).url;
   const start = () => serve(t, "--listen", "127.0.0.1:0", "--data", data);
   const copies = await Promise.all(isShared ? [start(), start()] : [start()]);
   t.after(() => rm(data, { recursive: true, force: true, maxRetries: 3 }));
@@ -90,8 +89,8 @@ it("a team works in the workspace", async (t) => {
   });
 
   await t.test("a file goes up with progress, and comes down whole", async () => {
-    const buffer = randomBytes(6 << 20);
-    const resume = link.stallAfter(1 << 20);
+    const buffer = randomBytes(3 << 20);
+    const resume = link.stallAfter(1 << 19);
     await bob.getByLabel("Attach a file").setInputFiles({ name: "Größe.html", mimeType: "text/html", buffer });
     await bob.locator('[aria-label="Upload"][value^="0."]').waitFor();
     resume();
@@ -122,8 +121,8 @@ it("a team works in the workspace", async (t) => {
     assert.deepEqual([first.notes.length, second.notes.length, second.next], [20, 1, null]);
   });
 
-  await ada.getByLabel("Remind").selectOption("in 5 seconds");
   const reminded = Date.now();
+  await ada.getByLabel("Remind").selectOption("in 5 seconds");
 
   await t.test("an answer quotes the notes, and costs its words", async () => {
     await submit(bob, "Ask", { Question: "When are we launching?" });
@@ -133,27 +132,49 @@ it("a team works in the workspace", async (t) => {
     await shows(ada, "No note says anything about that.");
   });
 
+  await t.test("an answer that is stopped costs what was sent", async () => {
+    await submit(ada, "Post", { Title: "Menu", Note: "spam ".repeat(200) });
+    await shows(ada, "posted “Menu”");
+    await submit(ada, "Ask", { Question: "spam" });
+    await shows(ada.locator("blockquote"), "spam spam spam");
+    await ada.getByRole("button", { name: "Stop" }).click();
+    const spent = async () => 992 - (await (await request("GET /orgs/1/usage")).json()).remaining;
+    await until(async () => (await spent()) >= 3);
+    assert.ok((await spent()) < 150);
+  });
+
   await t.test("a reminder comes when it is due", async () => {
-    const due = await bob.getByRole("listitem").filter({ hasText: "ada reminds you of “Plan”" }).locator("time").getAttribute("datetime");
-    assert.ok(Date.parse(due ?? "") - reminded > 4000);
+    const entry = bob.getByRole("listitem").filter({ hasText: "ada reminds you of “Plan”" });
+    const due = await entry.locator("time").getAttribute("datetime");
+    assert.ok(Date.parse(due ?? "") - reminded >= 5000);
   });
 
   await t.test("the feed resumes on the first copy, with no gap or duplicate", async () => {
     const resume = link.moveTo(east.port);
     await shows(bob, "Offline");
-    const before = await bob.locator(".feed li").count();
+    const before = await bob.locator(".feed li").elementHandles();
     await submit(ada, "Post", { Title: "Missed", Note: "Written while Bob was away" });
     await shows(ada, "posted “Missed”");
     resume();
     await shows(bob, "Written while Bob was away");
     await shows(bob, "posted “Missed”");
-    assert.equal(await bob.locator(".feed li").count(), before + 1);
+    assert.equal(await bob.locator(".feed li").count(), before.length + 1);
+    // A subscription that started afresh would have replaced the entries.
+    assert.ok(await before[0].evaluate((entry) => entry.isConnected));
     assert.deepEqual(await bob.locator(".feed li").allTextContents(), await ada.locator(".feed li").allTextContents());
     link.moveTo(west.port)();
   });
 
   await t.test("the operator lowers the quota in the console", async () => {
-    // CONSOLE
+    assert.equal(await bob.getByText("Rate limits").count(), 0);
+    await ada.getByText("Rate limits").click();
+    await ada.getByRole("button", { name: "Override: tokens" }).click();
+    await ada.getByRole("dialog").locator("[name=limit]").fill("5");
+    await ada.getByRole("button", { name: "Save" }).click();
+    await until(async () => (await (await request("GET /orgs/1/usage")).json()).limit === 5);
+    await submit(bob, "Ask", { Question: "Is there cake?" });
+    await shows(bob, "Rate limit exceeded");
+    await ada.goBack();
   });
 
   await t.test("the API's documentation can call it", async () => {
@@ -217,6 +238,14 @@ function shows(place, text) {
   return place.getByText(text).waitFor();
 }
 
+/** @param {() => Promise<boolean>} holds */
+async function until(holds) {
+  for (let attempt = 0; !(await holds()); attempt++) {
+    assert.ok(attempt < 200, `it stayed false: ${holds}`);
+    await pause(50);
+  }
+}
+
 /** Fills the fields with these labels. @param {Page | Locator} place @param {string} button @param {Record<string, string>} fields */
 async function submit(place, button, fields) {
   for (const [label, value] of Object.entries(fields)) {
@@ -229,14 +258,6 @@ async function submit(place, button, fields) {
 async function signUp(page, name) {
   await page.getByText("Create an account").click();
   await submit(page, "Sign up", { Name: name, Password: PASSWORD });
-}
-
-/** The tests have a network of their own, so the usual port is free. @param {TestContext} t @param {string} directory */
-async function startRedis(t, directory) {
-  const redis = spawn("redis-server", ["--bind", "127.0.0.1", "--save", "", "--dir", directory]);
-  t.after(() => redis.kill("SIGKILL"));
-  for await (const line of createInterface(redis.stdout)) if (line.includes("Ready")) return "redis://127.0.0.1";
-  throw new Error("Redis did not start");
 }
 
 /** A TCP proxy that stands for a poor network and a load balancer. @param {TestContext} t @param {string} port */

@@ -44,7 +44,8 @@ pub(crate) struct Answers;
 impl Answers {
     /// Streams the sentences that best answer a question, word by word. It is empty if no note matches.
     ///
-    /// Each word that is sent costs one of the organisation's tokens, which are renewed at midnight in UTC.
+    /// Each word that is sent costs one of the organisation's tokens, and so does an empty answer. They are renewed at
+    /// midnight in UTC.
     #[subscription(
         http = "POST /orgs/{org}/answers",
         rate_limit(name = "tokens", limit = 1000, window = "1 day", algorithm = "calendar", key = arg(org)),

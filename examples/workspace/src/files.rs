@@ -67,7 +67,7 @@ impl Files {
         Ok(attachment)
     }
 
-    /// Downloads one. A browser always saves it, so a page that someone uploaded never runs as this site.
+    /// Downloads a file. A browser always saves it, so a page that someone uploaded never runs as this site.
     #[procedure(http = "GET /orgs/{org}/files/{id}")]
     async fn get(&self, #[extract] State(db): State<SqlitePool>, org: u32, id: &str) -> Result<Download> {
         let select = "SELECT name FROM files JOIN notes ON notes.id = note WHERE org = ? AND files.id = ?";

@@ -11,7 +11,7 @@ use std::{
 /// Installs and builds what is out of date, and returns the directory of the build.
 pub(crate) fn build(web: &Path) -> io::Result<PathBuf> {
     // Two copies that start together take turns.
-    let turn = File::open(web.join("../Cargo.toml"))?;
+    let turn = File::create(web.join("build.lock"))?;
     turn.lock()?;
     let changed = |name: &str| last_change(&web.join(name));
     if changed("node_modules/.package-lock.json") < changed("package-lock.json") {

@@ -36,7 +36,7 @@ pub(crate) struct Keys;
 /// The caller's API keys. Managing them needs a sign-in with the password.
 #[unit(schema, role = "person")]
 impl Keys {
-    /// Lists them, without their secrets.
+    /// Lists the keys, without their secrets.
     #[procedure(http = "GET /keys")]
     async fn list(&self, #[extract] User(user): User, #[extract] State(db): State<SqlitePool>) -> Result<Vec<Key>> {
         let select = sqlx::query_as("SELECT id, label, created FROM keys WHERE user = ? ORDER BY id").bind(user);

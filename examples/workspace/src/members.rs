@@ -6,7 +6,7 @@ use sqlx::{SqliteExecutor, SqlitePool};
 use wrpc::{Context, PresenceEvent, State, Stream, unit};
 
 use crate::{
-    account::canonical,
+    account::{User, canonical},
     activity::{Change, announce},
     db::Tx,
     error::{AppError, Result},
@@ -51,10 +51,6 @@ pub(crate) async fn check_role(db: impl SqliteExecutor<'_>, cx: &Context, org: u
     if role >= needed { Ok(()) } else { Err(AppError::RoleTooLow { needed }) }
 }
 
-async fn is_self_or_owner(cx: &Context, org: &u32, name: &str) -> Result<()> {
-    if cx.require_session()?.user() == canonical(name) { Ok(()) } else { has_role(cx, org, Role::Owner).await }
-}
-
 /// Fails the call, and so rolls it back, if it has left the organisation without an owner.
 async fn keep_an_owner(tx: &mut Tx, org: u32) -> Result<()> {
     let select = sqlx::query("SELECT 1 FROM members WHERE org = ? AND role = ?").bind(org).bind(Role::Owner as u8);
@@ -70,7 +66,7 @@ pub(crate) struct Members;
 /// The members of an organisation.
 #[unit(schema, guard = has_role(org, Role::Viewer))]
 impl Members {
-    /// Lists them.
+    /// Lists the members by name.
     #[procedure(http = "GET /orgs/{org}/members")]
     async fn list(&self, #[extract] State(db): State<SqlitePool>, org: u32) -> Result<Vec<Member>> {
         let select = sqlx::query_as("SELECT user, role FROM members WHERE org = ? ORDER BY user").bind(org);
@@ -79,13 +75,11 @@ impl Members {
     }
 
     /// Adds a user, or gives a member another role. It is for owners.
-    #[procedure(
-        http = "PUT /orgs/{org}/members/{name}",
-        guard = has_role(org, Role::Owner),
-        rate_limit(limit = 100, window = "1h", key = "user"),
-    )]
+    #[procedure(http = "PUT /orgs/{org}/members/{name}", rate_limit(limit = 100, window = "1h", key = "user"))]
     async fn set(&self, cx: &Context, org: u32, #[garde(length(max = 100))] name: &str, role: Role) -> Result<()> {
         let (name, mut tx) = (canonical(name), Tx::of(cx).await?);
+        // A guard runs before the transaction, which would let an owner who is just being removed come back.
+        check_role(&mut *tx.db, cx, org, Role::Owner).await?;
         let upsert = sqlx::query("INSERT OR REPLACE INTO members SELECT ?, name, ? FROM users WHERE name = ?");
         if upsert.bind(org).bind(role as u8).bind(&name).execute(&mut *tx.db).await?.rows_affected() == 0 {
             return Err(AppError::UnknownUser { name });
@@ -96,9 +90,10 @@ impl Members {
     }
 
     /// Removes a member, and ends their subscriptions to the organisation. An owner may, and so may that member.
-    #[procedure(http = "DELETE /orgs/{org}/members/{name}", guard = is_self_or_owner(org, name))]
-    async fn remove(&self, cx: &Context, org: u32, name: &str) -> Result<()> {
+    #[procedure(http = "DELETE /orgs/{org}/members/{name}")]
+    async fn remove(&self, cx: &Context, #[extract] User(caller): User, org: u32, name: &str) -> Result<()> {
         let (name, mut tx) = (canonical(name), Tx::of(cx).await?);
+        check_role(&mut *tx.db, cx, org, if name == caller { Role::Viewer } else { Role::Owner }).await?;
         let delete = sqlx::query("DELETE FROM members WHERE org = ? AND user = ?").bind(org).bind(&name);
         if delete.execute(&mut *tx.db).await?.rows_affected() == 0 {
             return Err(AppError::Missing);

@@ -48,7 +48,7 @@ pub(crate) struct Notes;
 /// The notes of an organisation.
 #[unit(schema, guard = has_role(org, Role::Viewer))]
 impl Notes {
-    /// Lists them a page at a time, newest first.
+    /// Lists the notes a page at a time, newest first.
     #[procedure(http = "GET /orgs/{org}/notes")]
     async fn list(&self, #[extract] State(db): State<SqlitePool>, org: u32, before: Option<u32>) -> Result<Page> {
         let select =
@@ -62,7 +62,7 @@ impl Notes {
         Ok(Page { next: rows.next().and(notes.last()).map(|last| last.id), notes })
     }
 
-    /// Posts one, and returns its id. It is for editors.
+    /// Posts a note, and returns its id. It is for editors.
     #[procedure(
         http = "POST /orgs/{org}/notes",
         status = 201,
@@ -85,7 +85,7 @@ impl Notes {
         Ok(note)
     }
 
-    /// Deletes one with its files. An editor may delete their own, and an owner any.
+    /// Deletes a note with its files. An editor may delete their own, and an owner any.
     #[procedure(http = "DELETE /orgs/{org}/notes/{note}")]
     async fn delete(&self, cx: &Context, #[extract] User(user): User, org: u32, note: u32) -> Result<()> {
         let mut tx = Tx::of(cx).await?;

@@ -26,7 +26,7 @@ pub(crate) struct Orgs;
 /// The caller's organisations. The event `changed` says that their list, or a role in it, has changed.
 #[unit(schema, emits(changed = ()))]
 impl Orgs {
-    /// Lists them.
+    /// Lists the organisations that the caller is a member of.
     #[procedure(http = "GET /orgs")]
     async fn list(&self, #[extract] User(user): User, #[extract] State(db): State<SqlitePool>) -> Result<Vec<Org>> {
         let select = "SELECT id, name, role FROM orgs JOIN members ON org = id WHERE user = ? ORDER BY id";
@@ -34,7 +34,7 @@ impl Orgs {
         Ok(rows.into_iter().map(|(id, name, rank)| Org { id, name, role: Role::of_rank(rank) }).collect())
     }
 
-    /// Founds one with the caller as its owner, and returns its id.
+    /// Founds an organisation with the caller as its owner, and returns its id.
     #[procedure(http = "POST /orgs", status = 201, rate_limit(limit = 5, window = "1d", key = "user"))]
     async fn create(
         &self,

@@ -49,7 +49,7 @@ export interface Api {
       result: Attachment;
       error: AppError;
     };
-    /** Downloads one. A browser always saves it, so a page that someone uploaded never runs as this site. */
+    /** Downloads a file. A browser always saves it, so a page that someone uploaded never runs as this site. */
     "files/get": {
       args: {
         id: string;
@@ -66,7 +66,7 @@ export interface Api {
       result: string;
       error: AppError;
     };
-    /** Lists them, without their secrets. */
+    /** Lists the keys, without their secrets. */
     "keys/list": {
       args: Record<string, never>;
       result: Key[];
@@ -80,7 +80,7 @@ export interface Api {
       result: void;
       error: AppError;
     };
-    /** Lists them. */
+    /** Lists the members by name. */
     "members/list": {
       args: {
         org: number;
@@ -108,7 +108,7 @@ export interface Api {
       result: void;
       error: AppError;
     };
-    /** Deletes one with its files. An editor may delete their own, and an owner any. */
+    /** Deletes a note with its files. An editor may delete their own, and an owner any. */
     "notes/delete": {
       args: {
         note: number;
@@ -117,7 +117,7 @@ export interface Api {
       result: void;
       error: AppError;
     };
-    /** Lists them a page at a time, newest first. */
+    /** Lists the notes a page at a time, newest first. */
     "notes/list": {
       args: {
         before?: number | null;
@@ -126,7 +126,7 @@ export interface Api {
       result: Page;
       error: AppError;
     };
-    /** Posts one, and returns its id. It is for editors. */
+    /** Posts a note, and returns its id. It is for editors. */
     "notes/post": {
       args: {
         body: string;
@@ -146,7 +146,7 @@ export interface Api {
       result: void;
       error: AppError;
     };
-    /** Founds one with the caller as its owner, and returns its id. */
+    /** Founds an organisation with the caller as its owner, and returns its id. */
     "orgs/create": {
       args: {
         name: string;
@@ -154,7 +154,7 @@ export interface Api {
       result: number;
       error: AppError;
     };
-    /** Lists them. */
+    /** Lists the organisations that the caller is a member of. */
     "orgs/list": {
       args: Record<string, never>;
       result: Org[];
@@ -173,7 +173,8 @@ export interface Api {
     /**
      * Streams the sentences that best answer a question, word by word. It is empty if no note matches.
      *
-     * Each word that is sent costs one of the organisation's tokens, which are renewed at midnight in UTC.
+     * Each word that is sent costs one of the organisation's tokens, and so does an empty answer. They are renewed at
+     * midnight in UTC.
      */
     "answers/ask": {
       args: {

@@ -16,7 +16,7 @@ export const overHttp = createQueries(new Client<Api>("/api", { transports: [htt
 
 export const cache = new QueryClient();
 
-/** Loads again all that is shown. */
+/** Loads again all that is shown. The server's events say only that something has changed. */
 export const refresh = () => void cache.invalidateQueries();
 
 // Events may have been missed while there was no connection.

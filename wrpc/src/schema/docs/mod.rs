@@ -70,7 +70,7 @@ impl Page<'_> {
              <style>{STYLE}</style>\
              <header><h1>{title} <small>{version}</small></h1>{introduction}\
              <nav>{links}<a href=\"#-types\">Types</a><a href=\"{openapi_path}\">OpenAPI</a></nav>\
-             <label>Token <input id=-token type=password autocomplete=off \
+             <label>Token <input id=-token autocomplete=off spellcheck=false \
              placeholder=\"Without one, calls use your cookie\"></label></header>\
              <main>{units}<section id=-types><h2>Types</h2>{types}</section></main>\
              <script type=module>{SCRIPT}</script></html>"
