@@ -220,6 +220,15 @@ async fn a_shutdown_waits_for_the_costs_of_the_streams_that_it_ends() {
 }
 
 #[tokio::test]
+async fn the_charge_for_an_unknown_token_does_not_end_its_call() {
+    let ceiling = policy!(name = "ceiling", limit = 50, window = "1m");
+    let rig = Rig::new(Router::builder().unit(Model).ceiling_limit(ceiling)).await;
+    let call = rig.call("model/complete", json!({"tokens": 250})).header("cookie", "token=old; token=older");
+    assert_eq!(call.await.status, 200);
+    assert_eq!((left(&rig.router, "ceiling").await, left(&rig.router, "tokens").await), (48, 750));
+}
+
+#[tokio::test]
 async fn a_decision_is_settled_from_code() {
     on_every_store(async |builder| {
         let rig = Rig::new(builder).await;

@@ -179,7 +179,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// The error with which a limit on bytes has stopped a transfer.
-    #[cfg(feature = "http")]
+    #[cfg_attr(not(feature = "http"), expect(dead_code, reason = "only the layer asks"))]
     pub(crate) fn transfer_error(&self) -> Option<Error> {
         self.plan.counts_bytes().then(|| self.byte_count().error()).flatten()
     }
