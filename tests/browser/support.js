@@ -46,7 +46,7 @@ export async function serve(t, ...args) {
   return { child, origin, port: new URL(origin).port, kill, shutDown: () => (child.stdin.end(), exited) };
 }
 
-/** Starts Redis until the test ends. The tests have a network of their own, so its port is free. @param {TestContext} t */
+/** Starts Redis until the test ends. Its port is free, since the network is private. @param {TestContext} t */
 export async function startRedis(t) {
   const child = spawn("redis-server", ["--bind", "127.0.0.1", "--save", ""], { stdio: ["ignore", "pipe", "inherit"] });
   const exited = once(child, "exit");

@@ -94,7 +94,8 @@ it("a team works in the workspace", async (t) => {
     await bob.getByLabel("Attach a file").setInputFiles({ name: "Größe.html", mimeType: "text/html", buffer });
     await bob.locator('[aria-label="Upload"][value^="0."]').waitFor();
     resume();
-    const [download] = await Promise.all([ada.waitForEvent("download"), ada.getByRole("link", { name: "Größe" }).click()]);
+    const attachment = ada.getByRole("link", { name: "Größe" });
+    const [download] = await Promise.all([ada.waitForEvent("download"), attachment.click()]);
     assert.equal(download.suggestedFilename(), "Größe.html");
     assert.ok(buffer.equals(await readFile(await download.path())));
     assert.ok(await bob.evaluate(() => document.documentElement.scrollWidth <= innerWidth));
@@ -246,7 +247,10 @@ async function until(holds) {
   }
 }
 
-/** Fills the fields with these labels. @param {Page | Locator} place @param {string} button @param {Record<string, string>} fields */
+/**
+ * Fills the fields with these labels, and presses the button.
+ * @param {Page | Locator} place @param {string} button @param {Record<string, string>} fields
+ */
 async function submit(place, button, fields) {
   for (const [label, value] of Object.entries(fields)) {
     await place.getByRole("textbox", { name: new RegExp(`^${label}`) }).fill(value);

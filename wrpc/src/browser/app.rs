@@ -29,7 +29,7 @@ use crate::{Download, Result, router::select};
 pub fn app<S: Clone + Send + Sync + 'static>(directory: impl Into<PathBuf>) -> axum::Router<S> {
     let directory: Arc<Path> = directory.into().into();
     if !directory.join("index.html").is_file() {
-        tracing::warn!(directory = %directory.display(), "the front end has no index.html: build it, or correct the path");
+        tracing::warn!(?directory, "the front end has no index.html: build it, or correct the path");
     }
     axum::Router::new().fallback_service(get(async move |uri: Uri, request: HeaderMap| {
         match find(&directory, uri.path(), &request).await {

@@ -14,10 +14,14 @@ export function Ask({ org }: { org: number }) {
   const isOpen = answer.status === "pending" || answer.status === "active";
   const { data: usage, refetch } = useQuery(api.queryOptions("answers/usage", { org }));
   useEffect(() => void refetch(), [isOpen, refetch]);
+  const askOrStop = submit((field) => {
+    setQuestion(isOpen ? "" : field("question"));
+    answer.restart();
+  });
 
   return (
     <section className="card" aria-label="Ask">
-      <form className="row" onSubmit={submit((field) => (setQuestion(isOpen ? "" : field("question")), answer.restart()))}>
+      <form className="row" onSubmit={askOrStop}>
         <input name="question" aria-label="Question" placeholder="Ask your notes a question" required maxLength={200} />
         <button>{isOpen ? "Stop" : "Ask"}</button>
       </form>

@@ -98,7 +98,11 @@ function Card({ org: { id: org, role }, me, note }: OrgProps & { note: Note }) {
               }}
             />
           </label>
-          <select aria-label="Remind" value="" onChange={({ target }) => remind.mutate({ ...args, seconds: +target.value })}>
+          <select
+            aria-label="Remind"
+            value=""
+            onChange={({ target }) => remind.mutate({ ...args, seconds: Number(target.value) })}
+          >
             <option value="" hidden>
               {remind.isSuccess ? "Reminder set" : "Remind us"}
             </option>

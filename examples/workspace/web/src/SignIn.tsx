@@ -7,13 +7,17 @@ export function SignIn() {
   const [isNew, setNew] = useState(false);
   // The page that is loaded afresh connects with the new cookie, and holds nothing of an earlier user.
   const signIn = useMutation({ ...overHttp.mutationOptions("account/sign_in"), onSuccess: () => location.reload() });
-  const signUp = useMutation({ ...overHttp.mutationOptions("account/sign_up"), onSuccess: (_, user) => signIn.mutate(user) });
+  const signUp = useMutation({
+    ...overHttp.mutationOptions("account/sign_up"),
+    onSuccess: (_, user) => signIn.mutate(user),
+  });
   const action = isNew ? signUp : signIn;
+  const send = submit((field) => action.mutate({ name: field("name"), password: field("password") }));
 
   return (
     <main className="door">
       <Brand />
-      <form className="card" onSubmit={submit((field) => action.mutate({ name: field("name"), password: field("password") }))}>
+      <form className="card" onSubmit={send}>
         <h1>{isNew ? "Create your account" : "Welcome back"}</h1>
         <label>
           Name {isNew && <small>2 to 20 letters, digits or hyphens</small>}

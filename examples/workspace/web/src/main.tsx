@@ -21,7 +21,10 @@ function App() {
 
 function Workspace({ me }: { me: Me }) {
   const orgs = useQuery(api.queryOptions("orgs/list"));
-  const signOut = useMutation({ ...overHttp.mutationOptions("account/sign_out"), onSuccess: () => location.assign("/") });
+  const signOut = useMutation({
+    ...overHttp.mutationOptions("account/sign_out"),
+    onSuccess: () => location.assign("/"),
+  });
   useEvent("orgs/changed", refresh);
 
   const page = useSyncExternalStore(onHashChange, () => location.hash.slice(1)) || String(orgs.data?.[0]?.id ?? "new");

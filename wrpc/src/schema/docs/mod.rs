@@ -164,9 +164,8 @@ impl Page<'_> {
 
 fn entry(name: &str, kind: &str, route: &str, body: &str) -> String {
     let (name, route) = (escape(name), escape(route));
-    format!(
-        "<details id=\"{name}\"><summary><b>{name}</b> <small>{kind}</small> <code>{route}</code></summary>{body}</details>"
-    )
+    let summary = format!("<b>{name}</b> <small>{kind}</small> <code>{route}</code>");
+    format!("<details id=\"{name}\"><summary>{summary}</summary>{body}</details>")
 }
 
 /// A doc comment as paragraphs.

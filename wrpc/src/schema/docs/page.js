@@ -17,7 +17,10 @@ async function call(url, body) {
   return `${response.status}\n${JSON.stringify(answer.error ?? answer.result ?? null, null, 2)}`;
 }
 
-/** Keeps a large integer from being rounded. @param {string} _ @param {unknown} value @param {{ source: string }} [context] */
+/**
+ * Keeps a large integer from being rounded.
+ * @param {string} _ @param {unknown} value @param {{ source: string }} [context]
+ */
 function keepDigits(_, value, context) {
   return typeof value === "number" && context ? /** @type {any} */ (JSON).rawJSON(context.source) : value;
 }
