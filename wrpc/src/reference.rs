@@ -18,6 +18,6 @@ macro_rules! pages {
 }
 
 pages! {
-    auth bounds clients cluster errors files http limits methods pipeline protocol queues schemas server stores telemetry
-    transports
+    auth bounds clients cluster errors files http limits methods pipeline protocol queues quotas realtime schemas server
+    stores telemetry transports
 }
