@@ -1,6 +1,6 @@
 //! Two server processes on one Redis.
 
-use futures_util::{StreamExt, future::join_all};
+use futures_util::future::join_all;
 use serde_json::json;
 use tokio::process::Command;
 use wrpc::{
