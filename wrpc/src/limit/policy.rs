@@ -373,10 +373,10 @@ impl Policy {
         traits(self) == traits(other) && self.keys().iter().zip(other.keys()).all(is_same)
     }
 
-    /// The same numbers by address, with none of the functions.
+    /// The same numbers by address, with none of the functions, and with no name by which a call could set its cost.
     pub(super) fn numbers(&self) -> Self {
         let cost = if self.cost == Cost::Bytes { Cost::Fixed(1) } else { self.cost };
-        Self { key_count: 0, cost, limit_with: None, exempt: None, count: Count::All, ..*self }
+        Self { name: None, key_count: 0, cost, limit_with: None, exempt: None, count: Count::All, ..*self }
     }
 }
 
