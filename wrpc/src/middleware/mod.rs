@@ -1,18 +1,16 @@
 //! Rate limits for a host's own routes, as a tower layer.
 
+mod body;
+
 use std::{
     fmt, mem,
     sync::Arc,
     task::{self, Poll},
 };
 
-use axum::{
-    body::Body,
-    response::{IntoResponse, Response},
-};
+use axum::response::{IntoResponse, Response};
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, Request, header, request::Parts};
-use http_body_util::BodyExt;
 use serde::Serialize;
 use tower::{Layer, Service};
 
@@ -37,6 +35,9 @@ const LOCATION: &str = "a `RateLimitLayer`";
 /// For `count`, a status of 400 or more is a failure. Under a [concurrency limit](Policy::concurrency), a request is
 /// open until its response's body ends.
 ///
+/// A route takes `Extension<wrpc::Context>` to call [`Context::set_cost`]. The cost is settled when the response's body
+/// ends, if a clone of the context lives that long.
+///
 /// Every request that reaches it counts. A CORS layer goes outside it, where it answers preflights at no cost.
 ///
 /// ```no_run
@@ -58,7 +59,7 @@ pub struct RateLimitLayer(Arc<LayerConfig>);
 #[derive(Clone)]
 struct LayerConfig {
     router: Router,
-    plan: Plan,
+    plan: Arc<Plan>,
     reads_request: bool,
     reads_session: bool,
     /// Whether the application chose `proxies`, which then outrank those of a [`Server`](crate::Server).
@@ -126,6 +127,7 @@ impl RateLimitLayer {
     fn of(router: Router, plan: Plan) -> Self {
         let (reads_request, reads_session) = (plan.reads_request(), plan.reads_session());
         let (proxies, respond) = (Proxies::default(), Arc::new(standard_response));
+        let plan = Arc::new(plan);
         Self(Arc::new(LayerConfig { router, plan, reads_request, reads_session, has_proxies: false, proxies, respond }))
     }
 }
@@ -169,24 +171,29 @@ where
         let spare = self.inner.clone();
         let (mut inner, config) = (mem::replace(&mut self.inner, spare), Arc::clone(&self.config));
         Box::pin(async move {
-            let (head, body) = request.into_parts();
+            let (mut head, mut body) = request.into_parts();
             let cx = match config.caller(&head) {
                 Ok(caller) => config.router.context_for(caller, MemberId::OUTSIDE),
                 Err(error) => return Ok((config.respond)(&error)),
             };
             let ledger = Ledger::new(&config.plan, &cx);
-            let (mut response, failure) = match config.admit(&cx, &ledger).await {
-                Ok(()) => {
-                    let response = inner.call(Request::from_parts(head, body)).await?.into_response();
-                    let status = response.status().as_u16();
-                    (response, (status >= 400).then(|| Error::new(status, "The route failed")))
-                }
-                Err(error) => (config.refuse(&error), Some(error)),
-            };
+            let (mut response, failure) =
+                match config.admit(&cx, &ledger).await.and_then(|()| body::meter_request(&mut body, ledger.meter())) {
+                    Ok(()) => {
+                        config.share(&cx, &mut head);
+                        let response = inner.call(Request::from_parts(head, body)).await?.into_response();
+                        // The route has made a 400 or a 500 of a body that a limit has stopped.
+                        let response = ledger.transfer_error().map_or(response, |error| config.refuse(&error));
+                        let status = response.status().as_u16();
+                        (response, (status >= 400).then(|| Error::new(status, "The route failed")))
+                    }
+                    Err(error) => (config.refuse(&error), Some(error)),
+                };
             ledger.settle(failure.as_ref().map_or(Ok(()), Err));
+            let meter = ledger.meter().filter(|_| ledger.transfer_error().is_none());
+            body::limit(response.body_mut(), meter, ledger.close(cx.is_shared()));
             config.router.limiter().write_headers(&mut cx.connection().head().lock().limits, response.headers_mut());
-            let leases = ledger.take_leases();
-            Ok(if leases.is_empty() { response } else { response.map(|body| holding(body, leases)) })
+            Ok(response)
         })
     }
 }
@@ -219,6 +226,14 @@ impl LayerConfig {
         })
     }
 
+    /// Gives the route the context, which leads on to that of a layer further out.
+    fn share(&self, cx: &Context, head: &mut Parts) {
+        cx.costs().layer_plan = Some(self.plan.clone());
+        if let Some(outer) = head.extensions.insert(cx.clone()) {
+            cx.insert(outer);
+        }
+    }
+
     async fn admit(&self, cx: &Context, ledger: &Ledger<'_>) -> Result<()> {
         let args = ArgValues::new();
         for stage in [Stage::Caller, Stage::Session, Stage::Args] {
@@ -246,14 +261,6 @@ impl LayerConfig {
         challenge(response.status(), response.headers_mut());
         response
     }
-}
-
-/// Keeps `guard` for as long as the body. Unlike a mapping of its frames, this keeps its size known.
-fn holding(body: Body, guard: impl Send + 'static) -> Body {
-    Body::new(body.map_err(move |error| {
-        let _held = &guard;
-        error
-    }))
 }
 
 /// The form in which fastify sends an error.
