@@ -77,6 +77,9 @@ it("two visitors chat and see each other's cursors, by keyboard and on a phone",
 
   await ada.getByRole("button", { name: "Sign out" }).press("Enter");
   await ada.getByText("You are guest 1").waitFor();
+  await cursors[0].waitFor({ state: "detached" });
+  await guest.close();
+  await cursors[1].waitFor({ state: "detached" });
 });
 
 it("a sign-in outlasts a reload, and a sign-out does too", async (t) => {

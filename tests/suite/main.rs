@@ -16,6 +16,7 @@ mod limits;
 mod manual;
 mod outages;
 mod pipeline;
+mod presence;
 mod queue;
 mod realtime;
 mod schema;

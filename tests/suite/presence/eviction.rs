@@ -6,10 +6,8 @@ use wrpc::{Context, Next, Reply, Result, unit};
 
 use super::{Cluster, ROOM, Team, assert_closed, connect, following, listed, remove, say, team, tracked};
 use crate::support::{
-    LOCALHOST,
     peer::{Journal, call, refusal, settle, subscribe},
     serve,
-    sse::Events,
 };
 
 #[tokio::test]
@@ -51,7 +49,9 @@ async fn an_audience_is_closed_on_every_node_but_for_its_exceptions() {
 async fn a_join_whose_guard_passed_just_before_the_eviction_is_refused() {
     let (_, [east, west]) = Cluster::start().await;
     let rooms = east.rooms();
-    for (audience, bob_is_evicted) in [(rooms.to_user("ada"), false), (rooms.to(ROOM), true), (rooms.to_everyone(), true)] {
+    for (audience, bob_is_evicted) in
+        [(rooms.to_user("ada"), false), (rooms.to(ROOM), true), (rooms.to_everyone(), true)]
+    {
         let database = west.state::<Team>().unwrap().database.write().await;
         let mut joins = Vec::new();
         for (user, method, room, is_evicted) in [
@@ -156,13 +156,13 @@ async fn a_recheck_runs_no_hook_or_handler_and_charges_no_limit() {
 async fn a_subscription_on_a_route_is_evicted_and_gets_no_events() {
     let node = team::builder().build().unwrap();
     let served = serve(&node).await;
-    let mut feed = ROUTE_OPEN;
+    let mut feed = served.event_stream("/api/feed", &[("authorization", "Bearer ada")]).await;
     assert_eq!(node.rooms().to_user("ada").emit(Team::NEWS, json!("direct")).unwrap(), 0);
     say(&node, "hello");
-    assert_eq!(feed.next_block().await, r#"data: "hello""#);
+    assert_eq!(feed.block().await.unwrap(), r#"data: "hello""#);
     remove(&node, "ada");
     node.rooms().to_user("ada").leave(ROOM).await.unwrap();
     say(&node, "secret");
-    let end = feed.next_block().await;
+    let end = feed.block().await.unwrap();
     assert!(end.starts_with("event: error") && end.contains("removed"), "{end}");
 }

@@ -2,7 +2,7 @@
 
 use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
-use wrpc::{Bounds, PresenceEvent};
+use wrpc::{Bounds, Context, PresenceEvent, Result, Stream, schema::Api, unit};
 
 use super::{Cluster, ROOM, connect, listed, team, track, tracked};
 use crate::support::{
@@ -108,4 +108,27 @@ async fn what_is_past_a_bound_is_refused_and_changes_nothing() {
     ada.call("team/leave", json!({})).await;
     assert!(try_track(ROOM, json!("x".repeat(2000))).await["error"].is_null());
     assert_eq!(node.rooms().presence::<u8>(ROOM).await.unwrap_err().code(), 500);
+}
+
+#[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
+struct Cursor {
+    x: f32,
+}
+
+struct Board;
+
+#[unit(schema)]
+impl Board {
+    #[subscription]
+    fn cursors(&self, cx: &Context) -> impl Stream<Item = Result<PresenceEvent<Cursor>>> {
+        cx.rooms().watch_presence("board")
+    }
+}
+
+#[test]
+fn the_stream_has_a_typescript_type_that_is_named_for_its_data() {
+    let types = Api::new("", "").unit::<Board>().typescript();
+    for line in ["data: CursorPresenceEvent;", "members: CursorPresence[];", "type: \"leave\";", "data: Cursor;"] {
+        assert!(types.contains(line), "{line} is not in {types}");
+    }
 }

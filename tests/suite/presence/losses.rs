@@ -6,8 +6,13 @@ use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
 use wrpc::{Bytes, Router, cluster::Backplane};
 
-use super::{Cluster, ROOM, assert_closed, connect, cut_off, faults, following, listed, lose, remove, say, track, tracked};
-use crate::support::peer::{refusal, settle};
+use super::{
+    Cluster, ROOM, assert_closed, connect, cut_off, faults, following, listed, lose, remove, say, track, tracked,
+};
+use crate::support::{
+    peer::{refusal, settle},
+    soon,
+};
 
 /// Makes an eviction, and does not wait for its confirmation.
 async fn evict(node: &Router, user: &str) {
@@ -133,6 +138,7 @@ async fn a_node_that_cannot_recover_closes_its_connections_in_rooms() {
 
         let mut bob = tracked(&west, "bob", 2).await;
         cut_off(&west, false);
+        soon(west.in_cluster()).await;
         cluster.pass(30).await;
         bob.quiet().await;
         assert_eq!(listed(&east).await, json!({"bob": 2}));

@@ -1,8 +1,8 @@
 //! Presence, eviction and listeners, on one node and on several.
 
 mod eviction;
-mod lists;
 mod listeners;
+mod lists;
 mod losses;
 mod processes;
 mod team;

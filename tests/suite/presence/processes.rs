@@ -82,7 +82,8 @@ async fn converge(nodes: &mut [Node], users: &[&str]) {
 
 async fn survive(url: &str, restart_broker: impl AsyncFnOnce()) {
     let mut nodes = vec![Node::start(url).await, Node::start(url).await, Node::start(url).await];
-    let (mut ada, mut bob, mut cy) = (nodes[0].admit("ada").await, nodes[0].admit("bob").await, nodes[0].admit("cy").await);
+    let (mut ada, mut bob, mut cy) =
+        (nodes[0].admit("ada").await, nodes[0].admit("bob").await, nodes[0].admit("cy").await);
     let (mut dan, eve, _fay) = (nodes[0].admit("dan").await, nodes[1].admit("eve").await, nodes[2].admit("fay").await);
     converge(&mut nodes, &["ada", "bob", "cy", "dan", "eve", "fay"]).await;
 

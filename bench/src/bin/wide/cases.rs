@@ -132,9 +132,7 @@ fn cluster(small: &str, redis: Option<String>) -> Vec<Case> {
             let name = format!("{size} room members through {backplane}");
             cases.push(case(&name, "on one node", [side, room(small, size, vec![alone()])]));
         };
-        let memory = vec![MemoryBackplane::new(); 2].into_iter();
-        let nodes = memory.map(async |backplane| Ok(Router::builder().backplane(backplane)));
-        beside_local("`MemoryBackplane`", room(small, size, nodes.collect()));
+        beside_local("`MemoryBackplane`", room(small, size, two_nodes()));
         if let Some(url) = &redis {
             let node =
                 async |url: String| Ok(Router::builder().backplane(RedisBackplane::connect(&url, "wide").await?));
@@ -153,6 +151,11 @@ fn cluster(small: &str, redis: Option<String>) -> Vec<Case> {
 
 async fn alone() -> Result<RouterBuilder> {
     Ok(Router::builder())
+}
+
+fn two_nodes() -> Vec<impl Building> {
+    let memory = vec![MemoryBackplane::new(); 2].into_iter();
+    memory.map(async |backplane| Ok(Router::builder().backplane(backplane))).collect()
 }
 
 fn room(small: &str, size: usize, nodes: Vec<impl Building>) -> Setup {
@@ -186,7 +189,19 @@ fn sizes(small: &str) -> Vec<Case> {
         case("1,000 procedures", "10", [procedures::<1000>(small), procedures::<10>(small)]),
         case("10,000 connections", "1,000", [10_000, 1000].map(connections)),
         case("10,000 room members", "1,000", [10_000, 1000].map(|size| room(small, size, vec![alone()]))),
+        case("presence: a join and leave among 10,000", "100", [10_000, 100].map(|size| presence(size, vec![alone()]))),
+        case(
+            "presence on two nodes: a join and leave among 10,000",
+            "100",
+            [10_000, 100].map(|size| presence(size, two_nodes())),
+        ),
     ]
+}
+
+fn presence(size: usize, nodes: Vec<impl Building>) -> Setup {
+    let visits = Script::calls(["hall/visit"; WINDOW].into_iter(), "{}", "true");
+    async move { Side::presence(try_join_all(nodes.into_iter().map(Host::node)).await?, size, visits).await }
+        .boxed_local()
 }
 
 /// Calls all of `N` procedures in turn.

@@ -13,7 +13,11 @@ use wrpc::{
 };
 use wrpc_bench::{Bench, Payload};
 
-use crate::{Result, bare, profile::Profile, units::Echoes};
+use crate::{
+    Result, bare,
+    profile::Profile,
+    units::{Echoes, Hall},
+};
 
 pub(crate) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
 
@@ -77,7 +81,8 @@ impl Host {
     async fn start(transport: Transport, router: impl Building, workers: usize) -> Result<(Self, Router)> {
         let threads = Threads::start(workers)?;
         let serving = threads.run(async move {
-            let router = router.await?.unit(Bench).unit(Echoes).unit(Signaling::host_only().public()).build()?;
+            let router =
+                router.await?.unit(Bench).unit(Echoes).unit(Hall).unit(Signaling::host_only().public()).build()?;
             let mut options = Options::default();
             Ok((listen(transport, router.clone(), &mut options).await?, options, router))
         });

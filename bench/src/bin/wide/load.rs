@@ -26,6 +26,7 @@ pub(crate) struct Sample {
 
 pub(crate) struct Side {
     load: Load,
+    _idle: Vec<Wire>,
     _hosts: Vec<Host>,
 }
 
@@ -43,7 +44,16 @@ impl Side {
         for script in scripts {
             callers.push((host.connect().await?, script));
         }
-        Ok(Self { load: Load::Calls(callers), _hosts: vec![host] })
+        Ok(Self { load: Load::Calls(callers), _idle: Vec::new(), _hosts: vec![host] })
+    }
+
+    /// One connection comes and goes in a room on the first node, in which `size` others stay.
+    pub(crate) async fn presence(nodes: Vec<Host>, size: usize, script: Script) -> Result<Self> {
+        let (stay, mut members) = (Script::calls(["hall/stay"].into_iter(), "{}", "true"), Vec::new());
+        for _ in 0..size {
+            stay.play(members.push_mut(nodes[0].connect().await?)).await?;
+        }
+        Ok(Self { load: Load::Calls(vec![(nodes[0].connect().await?, script)]), _idle: members, _hosts: nodes })
     }
 
     /// The members are on the first node, and the publisher is on the last.
@@ -56,7 +66,7 @@ impl Side {
         let publish = Script::calls(["bench/publish"; EVENTS].into_iter(), &payload, &reached.to_string());
         let event = script::event("bench/message", &payload);
         let publisher = Box::new((nodes[nodes.len() - 1].connect().await?, publish));
-        Ok(Self { load: Load::Room { publisher, members, event }, _hosts: nodes })
+        Ok(Self { load: Load::Room { publisher, members, event }, _idle: Vec::new(), _hosts: nodes })
     }
 
     /// All CPU time that is not this thread's is the server's, as the other side is idle meanwhile.

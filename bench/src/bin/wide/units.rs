@@ -102,6 +102,22 @@ impl Echoes {
     }
 }
 
+/// A room with presence, and nobody who watches it.
+pub(crate) struct Hall;
+
+#[unit(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
+impl Hall {
+    #[procedure]
+    fn stay(&self, cx: &Context) -> Result<bool> {
+        cx.track("hall", "here").map(|()| true)
+    }
+
+    #[procedure]
+    fn visit(&self, cx: &Context) -> Result<bool> {
+        cx.track("hall", "here").map(|()| cx.leave("hall"))
+    }
+}
+
 /// How many values a subscription to `Feeds` gets.
 pub(crate) const VALUES: usize = 1000;
 

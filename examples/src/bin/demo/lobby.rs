@@ -1,4 +1,4 @@
-//! A room for everyone: a chat as a subscription, and cursors as lossy events.
+//! A room for everyone: a chat as a subscription, who is there as presence, and cursors as lossy events.
 
 use std::{
     collections::VecDeque,
@@ -10,7 +10,7 @@ use std::{
 
 use futures_util::Stream;
 use serde::Serialize;
-use wrpc::{Context, Error, EventLog, Result, Tracked, unit};
+use wrpc::{Context, Error, EventLog, PresenceEvent, Result, Tracked, unit};
 
 const ROOM: &str = "lobby";
 /// How many earlier messages a newcomer sees.
@@ -55,11 +55,18 @@ impl Lobby {
     /// Enters the room, and tells the name that the others see.
     #[procedure(rate_limit(limit = 60, window = "1m"))]
     fn join(&self, cx: &Context) -> Result<String> {
-        cx.join(ROOM)?;
         if cx.get::<Guest>().is_none() {
             cx.connection().insert(Guest(self.guests.fetch_add(1, Relaxed)));
         }
-        Ok(who(cx)?.1)
+        let name = who(cx)?.1;
+        cx.track(ROOM, &name)?;
+        Ok(name)
+    }
+
+    /// The names of those who are in the room, and then each change.
+    #[subscription(rate_limit(limit = 60, window = "1m"), max_open = 20)]
+    fn present(&self, cx: &Context) -> impl Stream<Item = Result<PresenceEvent<String>>> {
+        cx.rooms().watch_presence(ROOM)
     }
 
     /// Says something to the room.

@@ -182,7 +182,9 @@ impl Tables {
             self.nodes.remove(&node);
         }
         let mut old = old.as_ref();
-        if let Some(old) = old.take_if(|old| new.as_ref().is_none_or(|new| new.member != old.member)) {
+        if let Some(old) =
+            old.take_if(|old| new.as_ref().is_none_or(|new| (&new.room, &new.member) != (&old.room, &old.member)))
+        {
             self.edit(old, |records| drop(records.remove(&(old.stamp, node, id))));
         }
         if let Some(new) = &new {

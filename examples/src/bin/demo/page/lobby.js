@@ -5,7 +5,6 @@ import { Client } from "./wrpc.js";
 
 const SHOWN_MESSAGES = 200;
 const POINT_INTERVAL = 40;
-const CURSOR_LIFETIME = 10_000;
 /** @type {Record<string, number[]>} */
 const STEPS = { ArrowLeft: [-0.04, 0], ArrowRight: [0.04, 0], ArrowUp: [0, -0.1], ArrowDown: [0, 0.1] };
 
@@ -94,23 +93,37 @@ function showMessage({ from, text }) {
   if (isAtEnd) transcript.scrollTop = transcript.scrollHeight;
 }
 
-/** @type {Map<number, { label: HTMLElement, timer?: ReturnType<typeof setTimeout> }>} */
+/** The names of those who are in the room, by their ids. @type {Map<string, string>} */
+const present = new Map();
+/** The cursors by name. The visitor's own has the empty one. @type {Map<string, HTMLElement>} */
 const cursors = new Map();
+const isPresent = (/** @type {string} */ name) => !name || [...present.values()].includes(name);
+
+/**
+ * Takes away the cursors of those who have left.
+ * @typedef {{ id: string, data: string }} Member
+ * @param {{ type: string, members?: Member[], member?: Member, id?: string }} change
+ */
+function showPresence({ type, members = [], member, id }) {
+  if (type === "list") present.clear();
+  if (id) present.delete(id);
+  for (const { id, data } of member ? [member] : members) present.set(id, data);
+  for (const [name, label] of cursors) if (!isPresent(name) && cursors.delete(name)) label.remove();
+}
 
 /** @param {{ guest: number, name: string, x: number, y: number }} moved */
 function showCursor({ guest, name, x, y }) {
-  const cursor = cursors.get(guest) ?? { label: board.appendChild(element("span")) };
-  const { label } = cursor;
-  cursors.set(guest, cursor);
+  // A datagram may come after its sender has left.
+  if (!isPresent(name)) return;
+  const label = cursors.get(name) ?? board.appendChild(element("span"));
+  cursors.set(name, label);
   label.className = "cursor";
   label.style.setProperty("--hue", String(175 + guest * 67));
   // Near the right or the bottom edge, the label hangs on the other side of its point.
   label.classList.toggle("leftward", x > 0.7);
   label.classList.toggle("upward", y > 0.7);
   Object.assign(label.style, { left: `${x * 100}%`, top: `${y * 100}%` });
-  show(label, name);
-  clearTimeout(cursor.timer);
-  cursor.timer = setTimeout(() => cursors.delete(guest) && label.remove(), CURSOR_LIFETIME);
+  show(label, name || "you");
 }
 
 let [own, isDue] = [{ x: 0.5, y: 0.5 }, false];
@@ -119,7 +132,7 @@ let [own, isDue] = [{ x: 0.5, y: 0.5 }, false];
 async function point(...place) {
   const [x, y] = place.map((fraction) => Math.min(Math.max(fraction, 0), 1));
   own = { x, y };
-  showCursor({ guest: 0, name: "you", x, y });
+  showCursor({ guest: 0, name: "", x, y });
   if (isDue) return;
   isDue = true;
   await pause(POINT_INTERVAL);
@@ -136,6 +149,7 @@ lobby.onState((state) => {
   show(find("#offline"), transport ? "" : `Disconnected. ${remedy}`);
   if (transport) clearNotice();
 });
+void follow("lobby/present", showPresence);
 void follow("lobby/messages", showMessage, () => messages.replaceChildren());
 
 onSubmit("#say", ({ text }) => {
