@@ -3,8 +3,12 @@
 use std::process::Command;
 
 fn run(file: &str) {
+    run_against(file, env!("CARGO_BIN_EXE_browser-host"));
+}
+
+fn run_against(file: &str, program: &str) {
     let mut run = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/browser/run"));
-    let output = run.args([file, env!("CARGO_BIN_EXE_browser-host")]).output().unwrap();
+    let output = run.args([file, program]).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
 }
 
@@ -71,4 +75,9 @@ fn behind_the_proxy_of_vite() {
 #[test]
 fn slow_links_and_large_messages() {
     run("transfers.js");
+}
+
+#[test]
+fn the_console_runs_the_limiter_of_two_nodes() {
+    run_against("console.js", env!("CARGO_BIN_EXE_console-node"));
 }

@@ -38,13 +38,16 @@
 //! | charge what is known only afterwards | [`Context::set_cost`](crate::Context::set_cost), [`Limit::settle`], [`Policy::cost_bytes`] |
 //! | reset on a date | [`Policy::calendar`], [`Quota::between`] |
 //! | check, refund or reset from code | [`Limiter`], [`Limit`], [`Subject`], [`Refusal`] |
+//! | override, ban or exempt at run time | [`Limit::ban`] and the methods beside it, or `RouterBuilder::console` |
 //! | limit an axum application's own routes | `RateLimitLayer`, with the feature `http` |
 //! | choose where counters are kept | [`MemoryStore`], or `RedisStore` with the feature `redis` |
-//! | write a store | [`Store`], [`Feature`], [`conformance`] |
+//! | write a store | [`Store`], [`Feature`], [`Records`], [`conformance`] |
 
+mod activity;
 mod args;
 mod builder;
 mod bytes;
+mod changes;
 mod charging;
 mod concurrency;
 mod costs;
@@ -52,18 +55,21 @@ pub(crate) mod counters;
 mod decision;
 mod handle;
 mod headers;
+mod identity;
 mod keys;
 mod ledger;
 mod limiter;
 mod line;
 mod lookups;
 mod mistakes;
+mod operator;
 mod plan;
 mod policy;
 mod recent;
 mod registry;
 mod resolve;
 mod router_limits;
+mod search;
 mod stores;
 mod waiting;
 
@@ -75,8 +81,8 @@ pub use builder::LimiterBuilder;
 pub(crate) use costs::Tail;
 pub(crate) use costs::set_cost;
 pub use counters::{
-    Algorithm, Charge, Claim, Feature, Key, Keyspace, MemoryStore, OnStoreError, Outcome, Part, Penalty, Receipt, Rule,
-    Store, StoreError, Verdict, Verdict64, Verdicts, Verdicts64, conformance,
+    Algorithm, Charge, Claim, Feature, Key, Keyspace, MemoryStore, OnStoreError, Outcome, Part, Penalty, Receipt,
+    Records, Rule, Store, StoreError, Verdict, Verdict64, Verdicts, Verdicts64, conformance,
 };
 pub(crate) use counters::{Lease, Leases};
 #[cfg(feature = "redis")]
@@ -84,9 +90,11 @@ pub use counters::{RedisStore, RedisStoreBuilder};
 pub use decision::Decision;
 pub use handle::{Limit, Subject};
 pub use headers::{Header, HeaderStyle, Headers};
+pub(crate) use identity::Counted;
 pub(crate) use ledger::{Ledger, Throttle};
 pub use limiter::Limiter;
 pub(crate) use line::{Lines, Place};
+pub(crate) use operator::{Action, CONSOLE_POLICY};
 pub(crate) use plan::{AfterLimits, Plan, Stage};
 pub use policy::{Count, KeyBy, Policy, Quota};
 pub use recent::Refusal;
