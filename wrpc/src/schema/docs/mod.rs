@@ -70,7 +70,7 @@ impl Page<'_> {
              <style>{STYLE}</style>\
              <header><h1>{title} <small>{version}</small></h1>{introduction}\
              <nav>{links}<a href=\"#-types\">Types</a><a href=\"{openapi_path}\">OpenAPI</a></nav>\
-             <label>Token <input id=-token type=password autocomplete=off \
+             <label>Token <input id=-token autocomplete=off spellcheck=false \
              placeholder=\"Without one, calls use your cookie\"></label></header>\
              <main>{units}<section id=-types><h2>Types</h2>{types}</section></main>\
              <script type=module>{SCRIPT}</script></html>"
@@ -164,9 +164,8 @@ impl Page<'_> {
 
 fn entry(name: &str, kind: &str, route: &str, body: &str) -> String {
     let (name, route) = (escape(name), escape(route));
-    format!(
-        "<details id=\"{name}\"><summary><b>{name}</b> <small>{kind}</small> <code>{route}</code></summary>{body}</details>"
-    )
+    let summary = format!("<b>{name}</b> <small>{kind}</small> <code>{route}</code>");
+    format!("<details id=\"{name}\"><summary>{summary}</summary>{body}</details>")
 }
 
 /// A doc comment as paragraphs.
