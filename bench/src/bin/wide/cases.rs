@@ -42,7 +42,7 @@ pub(crate) struct Case {
 pub(crate) fn all(redis: Option<String>) -> Result<Vec<Case>> {
     let small = script::items(1)?;
     let groups = [transports(&small)?, features(&small)?, realtime(&small), payloads()?, profiles()?, sizes(&small)];
-    Ok(groups.into_iter().flatten().chain(cluster(&small, redis)).collect())
+    Ok(groups.into_iter().flatten().chain(paid(&small, redis.as_deref())).chain(cluster(&small, redis)).collect())
 }
 
 fn transports(small: &str) -> Result<Vec<Case>> {
@@ -90,6 +90,29 @@ fn features(small: &str) -> Result<Vec<Case>> {
         case("two workers, one key", "one worker", [two_workers(echo(ECHO)), one_worker(echo(ECHO))]),
         case("two workers, one key", "a key each", [two_workers(echo(ECHO)), two_workers(echo("echoes/apart"))]),
     ])
+}
+
+fn paid(small: &str, redis: Option<&str>) -> Vec<Case> {
+    let mut cases = Vec::new();
+    for url in [None].into_iter().chain(redis.map(Some)) {
+        let side = |method, bans| {
+            let (url, builder) = (url.map(String::from), Router::builder());
+            let router = async { Ok(if let Some(url) = url { builder.redis(&url, "wide").await? } else { builder }) };
+            few(Host::with_bans(router, bans), Script::echo(method, small, WINDOW))
+        };
+        let (place, beside) = url.map_or(("", "a plain call"), |_| (", on Redis", "a plain call on Redis"));
+        for (name, method, bans) in [
+            ("a cost that is set afterwards", "paid/cost", 0),
+            ("a calendar quota", "paid/calendar", 0),
+            ("a concurrency limit too", "paid/lease", 0),
+            ("a limit with `wait`", "paid/patient", 0),
+            ("1,000 bans in force", "paid/changed", 1000),
+            ("a push to a durable feed", "paid/push", 0),
+        ] {
+            cases.push(case(&format!("{name}{place}"), beside, [side(method, bans), side(ECHO, 0)]));
+        }
+    }
+    cases
 }
 
 fn realtime(small: &str) -> Vec<Case> {

@@ -16,7 +16,7 @@ use wrpc_bench::{Bench, Payload};
 use crate::{
     Result, bare,
     profile::Profile,
-    units::{Echoes, Hall},
+    units::{Echoes, Hall, Paid},
 };
 
 pub(crate) const LOOPBACK: IpAddr = IpAddr::V4(Ipv4Addr::LOCALHOST);
@@ -70,6 +70,16 @@ impl Host {
         Ok(host)
     }
 
+    /// Serves WebSockets, with this many other addresses banned from the limit `changed`.
+    pub(crate) async fn with_bans(router: impl Building, bans: u32) -> Result<Self> {
+        let (host, router) = Self::start(Transport::WebSocket, router, 1).await?;
+        let limit = router.limiter().limit_named("changed")?;
+        for number in 0..bans {
+            limit.ban(IpAddr::from(Ipv4Addr::from_bits(10 << 24 | number)), None).await?;
+        }
+        Ok(host)
+    }
+
     /// Serves HTTP requests that each carry the token of a stored session.
     pub(crate) async fn with_stored_session(router: impl Building) -> Result<Self> {
         let (host, router) = Self::start(Transport::Http, router, 1).await?;
@@ -81,8 +91,14 @@ impl Host {
     async fn start(transport: Transport, router: impl Building, workers: usize) -> Result<(Self, Router)> {
         let threads = Threads::start(workers)?;
         let serving = threads.run(async move {
-            let router =
-                router.await?.unit(Bench).unit(Echoes).unit(Hall).unit(Signaling::host_only().public()).build()?;
+            let router = router
+                .await?
+                .unit(Bench)
+                .unit(Echoes)
+                .unit(Hall)
+                .unit(Paid)
+                .unit(Signaling::host_only().public())
+                .build()?;
             let mut options = Options::default();
             Ok((listen(transport, router.clone(), &mut options).await?, options, router))
         });

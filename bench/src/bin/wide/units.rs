@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures_util::{Stream, StreamExt, future::BoxFuture, stream};
 use wrpc::{
     __private::{Call, Output},
-    Context, Error, EventLog, Next, Reply, Result, Tracked, Unit,
+    Context, Error, EventLog, Feed, Next, Reply, Result, Tracked, Unit,
     descriptor::{Descriptor, Kind, UnitDescriptor},
     unit,
 };
@@ -99,6 +99,49 @@ impl Echoes {
     #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
     async fn ask(&self, cx: &Context, #[args] payload: Payload) -> Result<Payload> {
         cx.connection().ask(Self::QUESTION, payload).await
+    }
+}
+
+/// What a paid API or an application on several nodes adds to a call.
+pub(crate) struct Paid;
+
+const ORDERS: Feed<Payload> = Feed::new("orders");
+
+#[unit(access = "public")]
+impl Paid {
+    #[procedure(rate_limit(name = "tokens", limit = 1_000_000_000_000, window = "60s", cost = 100))]
+    async fn cost(&self, cx: &Context, #[args] payload: Payload) -> Result<Payload> {
+        cx.set_cost("tokens", 120).map(|()| payload)
+    }
+
+    #[procedure(rate_limit(
+        limit = 1_000_000_000,
+        window = "1 month",
+        algorithm = "calendar",
+        time_zone = "Europe/Berlin"
+    ))]
+    async fn calendar(&self, #[args] payload: Payload) -> Payload {
+        payload
+    }
+
+    #[procedure(rate_limit(limit = 1_000_000_000, window = "60s"), concurrency_limit(limit = 1000))]
+    async fn lease(&self, #[args] payload: Payload) -> Payload {
+        payload
+    }
+
+    #[procedure(rate_limit(limit = 1_000_000_000, window = "60s", wait = "2s"))]
+    async fn patient(&self, #[args] payload: Payload) -> Payload {
+        payload
+    }
+
+    #[procedure(rate_limit(name = "changed", limit = 1_000_000_000, window = "60s"))]
+    async fn changed(&self, #[args] payload: Payload) -> Payload {
+        payload
+    }
+
+    #[procedure(rate_limit(limit = 1_000_000_000, window = "60s"))]
+    async fn push(&self, cx: &Context, #[args] payload: Payload) -> Result<Payload> {
+        cx.event_log(ORDERS, 1).push(&payload).await.map(|_| payload)
     }
 }
 
