@@ -5,6 +5,8 @@ use std::{fmt, time::Duration};
 use proc_macro2::{Ident, Span, TokenStream};
 use syn::{Attribute, Expr, Generics, Path, Type, Visibility, ext::IdentExt};
 
+use crate::tokens::wrapped_in;
+
 pub(crate) struct Unit {
     /// The path of the `wrpc` crate.
     pub(crate) wrpc: Path,
@@ -199,6 +201,15 @@ pub(crate) struct Param {
     pub(crate) stand_in: Option<Type>,
     /// `#[schemars(description = "..")]`.
     pub(crate) description: Option<syn::LitStr>,
+}
+
+impl Param {
+    /// Whether this is an `Option` that has `#[serde(flatten)]`, and is decoded as its type says.
+    pub(crate) fn is_flattened_option(&self) -> bool {
+        self.layout == Layout::Flattened
+            && wrapped_in(&self.written, "Option").is_some()
+            && !self.serde.iter().any(names_function)
+    }
 }
 
 /// Where in the argument object a parameter is found.

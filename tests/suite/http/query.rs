@@ -63,6 +63,11 @@ impl Search {
         paging
     }
 
+    #[procedure(http = "PUT /shelves/{id}")]
+    fn shelf(&self, id: u8, #[serde(flatten)] paging: Option<&Page>) -> (u8, Option<u8>) {
+        (id, paging.map(|paging| paging.page))
+    }
+
     #[procedure]
     fn listing(&self, #[args] listing: Listing) -> Option<Page> {
         listing.paging
@@ -167,6 +172,28 @@ async fn an_optional_flattened_struct_never_hides_a_mistake() {
         for method in ["optional", "listing"] {
             assert_refused(&server, method, text, json!([name]), words).await;
         }
+    }
+}
+
+#[tokio::test]
+async fn an_optional_flattened_parameter_never_hides_a_mistake_in_json() {
+    let server = start().await;
+    let client = wrpc::Client::connect(&server.url("ws")).await.unwrap();
+    for (mut args, expected) in [
+        (json!({ "page": 2 }), json!([1, 2])),
+        (json!({ "page": 2.0 }), json!([1, 2])),
+        (json!({ "size": null, "other": 3 }), json!([1, null])),
+        (json!({ "page": "2" }), json!(["page"])),
+        (json!({ "page": 2, "size": 256 }), json!(["size"])),
+        (json!({ "size": 3 }), json!(["page"])),
+    ] {
+        let path_of = |details: &Value| details["issues"][0]["path"].clone();
+        let reply = server.request("PUT", "/api/shelves/1").json(args.clone()).await;
+        let routed = if reply.status == 400 { path_of(&reply.error()["details"]) } else { reply.json() };
+        args["id"] = json!(1);
+        let packed = client.call::<Value>("search/shelf", &args).await;
+        let packed = packed.unwrap_or_else(|error| path_of(&json!(error)["details"]));
+        assert_eq!([&routed, &packed], [&expected; 2], "{args}");
     }
 }
 

@@ -128,6 +128,9 @@ pub(super) async fn a_result_of_the_other_kind_is_an_error(scene: Scene) {
     assert_eq!(error.reason(), Some("unexpected_value"));
     let error = scene.client.upload::<u64>("vault/echo", (), "file", Upload::bytes("a")).await.unwrap_err();
     assert_eq!(error.reason(), Some("unexpected_value"));
+    let error = scene.client.call::<String>("vault/zeros", json!({ "pieces": MANY })).await.unwrap_err();
+    assert_eq!(error.reason(), Some(if scene.has_streams() { "unexpected_value" } else { "needs_download" }));
+    assert_eq!(scene.vault.journal.take(1).await, ["dropped"]);
     assert_eq!(scene.client.call::<Download>("vault/nothing", ()).await.unwrap_err().code(), 404);
 }
 

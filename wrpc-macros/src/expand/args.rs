@@ -132,6 +132,9 @@ fn derived(params: &[&Param], locals: &[Ident], owned: bool, span: Span) -> Toke
         let rename = (param.layout == Layout::Field).then(|| code_at!(span => rename = #name,));
         fields.push(code_at!(span => #[serde(#rename #(#options),*)] #local: #ty));
     }
+    let keys = params.iter().filter(|param| param.layout == Layout::Field).map(|param| text_at(&param.name, span));
+    let keys = code_at!(span => &[#(#keys),*]);
+    let options = params.iter().zip(locals).filter(|(param, _)| param.is_flattened_option()).map(|(_, local)| local);
     code_at! { span =>
         #[derive(__wrpc::serde::Deserialize)]
         #[serde(crate = "__wrpc::serde")]
@@ -139,5 +142,6 @@ fn derived(params: &[&Param], locals: &[Ident], owned: bool, span: Span) -> Toke
 
         let __seed = __wrpc::param::<__Arguments<#(#types),*>>().wrpc_field("");
         let __Arguments { #(#locals),* } = __call.decode(__wrpc::Whole(__seed))?;
+        #(let #options = __wrpc::flattened_option(#options, &__call, #keys)?;)*
     }
 }

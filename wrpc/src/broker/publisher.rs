@@ -111,7 +111,7 @@ impl Publisher {
 
 /// Makes the message that has these arguments.
 pub(crate) fn encode<T: Serialize + ?Sized>(args: &T) -> Result<Message> {
-    Codec::Json.value(args).map(|body| if body == b"null" { Message::new("{}") } else { Message::new(body) })
+    Codec::value(args).map(|body| if body == b"null" { Message::new("{}") } else { Message::new(body) })
 }
 
 impl fmt::Debug for Publisher {

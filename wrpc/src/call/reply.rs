@@ -90,7 +90,7 @@ impl Reply {
         let headers = headers
             .map(|(name, value)| (name.as_str().into(), value.as_bytes().iter().copied().map(char::from).collect()));
         let status = self.status().map(|status| status.as_u16());
-        Codec::Json.value(&StoredReply { version: STORED_VERSION, status, headers: headers.collect(), value, blobs })
+        Codec::value(&StoredReply { version: STORED_VERSION, status, headers: headers.collect(), value, blobs })
     }
 
     /// Reads what [`to_bytes`](Self::to_bytes) wrote. Anything else is a 500.

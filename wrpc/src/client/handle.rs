@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use super::{
     driver::DriverHandle,
     events::Events,
-    payload::Payload,
+    payload::Answer,
     rate_limited::retry_wait,
     state::{Responder, State},
     subscription::Subscription,
@@ -76,10 +76,10 @@ impl Client {
             Duration::ZERO => self.driver.call(self.driver.lane(), id, packet, self.timeout()).await,
             budget => Box::pin(self.call_with_retries(id, packet, budget)).await,
         };
-        span.finish(result.and_then(|payload| T::from_outcome(Outcome::plain(payload), method)))
+        span.finish(result.and_then(|answer| T::from_outcome(Outcome(answer), method)))
     }
 
-    async fn call_with_retries(&self, id: u64, packet: Packet, mut budget: Duration) -> Result<Payload> {
+    async fn call_with_retries(&self, id: u64, packet: Packet, mut budget: Duration) -> Result<Answer> {
         loop {
             let result = self.driver.call(self.driver.lane(), id, packet.clone(), self.timeout()).await;
             let Some(wait) = result.as_ref().err().and_then(|error| retry_wait(error, &mut budget)) else {

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Error, Result,
+    Download, Error, Result,
     protocol::{self, OwnedPayload},
     util::HeapSize,
 };
@@ -29,6 +29,12 @@ impl Payload {
             unexpected(source, &problem)
         })
     }
+}
+
+/// What a call that has succeeded is answered with.
+pub(super) enum Answer {
+    Plain(Payload),
+    Download(Download),
 }
 
 pub(super) fn unexpected(source: &str, problem: &str) -> Error {

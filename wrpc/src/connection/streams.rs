@@ -8,7 +8,7 @@ use super::{Connection, ConnectionInner};
 use crate::{
     Error, Result,
     protocol::{Capabilities, Packet},
-    streams::{Link, Outlet, Streams},
+    streams::{Outlet, Side, Streams},
 };
 
 /// How many streams a caller may have open on one connection.
@@ -27,7 +27,7 @@ impl Connection {
         }
         Ok(self.0.streams.get_or_init(|| {
             let services = self.services();
-            let link = Link {
+            let side = Side {
                 outlet: Box::new(Arc::downgrade(&self.0)),
                 codec: self.codec(),
                 clock: services.clock.clone(),
@@ -38,7 +38,7 @@ impl Connection {
                 max_message: usize::MAX,
                 credit_timeout: services.bounds.unread_timeout,
             };
-            Streams::new(link, Some(self.reserve()))
+            Streams::new(side, Some(self.reserve()))
         }))
     }
 

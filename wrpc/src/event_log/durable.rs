@@ -144,7 +144,7 @@ impl<T: Serialize> DurableLog<T> {
     /// A value of more than 512 KiB as JSON is a 413. It is a 503 if the broker is full or does not answer, and in the
     /// second case the value may be stored all the same.
     pub fn push<'a>(&'a self, value: &T) -> impl Future<Output = Result<String>> + Send + use<'a, T> {
-        let body = Codec::Json.value(value);
+        let body = Codec::value(value);
         async move {
             let body = body?;
             if body.len() > MAX_VALUE_BYTES {

@@ -15,7 +15,7 @@ use crate::{
     connection::{HIGH_WATER, Step},
     descriptor::Kind,
     limit::{ArgValues, Stage},
-    protocol::{Id, Packet},
+    protocol::{Codec, Id, Packet},
 };
 
 /// How many values a subscription sends before it lets other tasks run.
@@ -69,7 +69,7 @@ impl Output {
     /// The encoded answer. It is an error if there is a download that the transport has not taken.
     #[inline]
     pub(crate) fn into_bytes(self) -> Result<Vec<u8>> {
-        let message = "This answers with a download: request its path over HTTP, or call it on a WebSocket";
+        let message = "The call has run, but its result is a download: request its path over HTTP, or use a WebSocket";
         if self.1.is_some() { Err(Error::refusal(400, "needs_download", message)) } else { Ok(self.0) }
     }
 }
@@ -90,6 +90,11 @@ impl<'a> Call<'a> {
     #[inline]
     pub fn decode<S: DeserializeSeed<'a> + Copy>(&self, seed: S) -> Result<S::Value> {
         self.args.decode(seed)
+    }
+
+    /// Whether the arguments that came as JSON have a value other than `null` under such a key.
+    pub(crate) fn has_json_key(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        self.args.has_json_key(is_wanted)
     }
 
     /// Waits until the connection's earlier packets have passed their guards.
@@ -166,7 +171,7 @@ impl<'a> Pipeline<'a> {
         let codec = self.cx.connection().codec();
         match (self.cx.call_state().id(), self.member.descriptor.kind()) {
             (Some(id), Kind::Procedure) => Ok(Output::new(codec.empty_callback(id, None))),
-            (None, Kind::Procedure) => codec.value(&()).map(Output::new),
+            (None, Kind::Procedure) => Codec::value(&()).map(Output::new),
             _ => Ok(Output::default()),
         }
     }
@@ -195,7 +200,7 @@ impl<'a> Admitted<'a> {
         let codec = self.context().connection().codec();
         match self.context().call_state().id() {
             Some(id) => codec.callback(id, value),
-            None => codec.value(value),
+            None => Codec::value(value),
         }
         .map(Output::new)
     }

@@ -6,6 +6,7 @@ mod args;
 pub mod client;
 mod containers;
 mod contract;
+mod flattened;
 mod guards;
 mod meta;
 mod outcome;
@@ -27,6 +28,7 @@ pub use wrpc_macros::policy;
 pub use self::{
     args::{Object, Text, Whole, param},
     contract::{ContractMember, Declaration, Limits},
+    flattened::flattened_option,
     guards::{extract, guard},
     meta::MetaValue,
     outcome::{Empty, given, returned, send, stream},

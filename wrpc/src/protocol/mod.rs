@@ -47,6 +47,9 @@ pub(crate) use stream::{StreamHead, StreamPacket, split_chunk, start_chunk};
 /// The largest message that a server or a client takes by default.
 pub(crate) const MESSAGE_BYTES: usize = 4 << 20;
 
+/// The largest buffer that a codec keeps on a thread for its next packet.
+const MAX_KEPT_BUFFER: usize = 128 << 10;
+
 /// Says that a `POST` is for the procedure that its path names, whatever routes there are. Its body is then a file if it
 /// has a `Content-Disposition`, and otherwise the arguments.
 pub(crate) const CALL_HEADER: http::HeaderName = http::HeaderName::from_static("wrpc-call");

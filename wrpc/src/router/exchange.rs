@@ -183,7 +183,7 @@ fn answer_batch(connection: &Connection, packets: Vec<&str>) -> Eager<'static, A
     };
     let (answers, guard) = (join_all(packets.into_iter().map(answer)), BatchGuard(connection.clone()));
     Eager::later(async move {
-        let (body, connection) = (codec.batch(&answers.await), guard.0.clone());
+        let (body, connection) = (Codec::batch(&answers.await), guard.0.clone());
         drop(guard);
         Answer::new(&connection, StatusCode::OK, body)
     })
@@ -245,6 +245,6 @@ impl Refusal {
 
     fn encode(&self, codec: Codec, error: &Error) -> Vec<u8> {
         let packets: Vec<_> = codec.refusals(&self.requests, error).collect();
-        if self.is_batch { codec.batch(&packets) } else { packets.concat() }
+        if self.is_batch { Codec::batch(&packets) } else { packets.concat() }
     }
 }

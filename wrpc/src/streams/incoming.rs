@@ -9,7 +9,7 @@ use std::{
 use bytes::{Bytes, BytesMut};
 use foldhash::HashMap;
 
-use super::{FIRST_CREDIT, Link};
+use super::{FIRST_CREDIT, Side};
 use crate::{
     Error, Result,
     bounds::{Reservation, bound},
@@ -91,19 +91,19 @@ impl Incoming {
         Self { streams, unread, weight, reservation, last_chunk, next_sweep, timer, paused }
     }
 
-    pub(super) fn open(&mut self, link: &Link, id: &str, head: StreamHead, can_cancel: bool) {
-        if head.size.is_none() && !link.has_credit {
-            return link.refuse(id, &Error::invalid_stream("`size` must be a whole number of bytes"));
+    pub(super) fn open(&mut self, side: &Side, id: &str, head: StreamHead, can_cancel: bool) {
+        if head.size.is_none() && !side.has_credit {
+            return side.refuse(id, &Error::invalid_stream("`size` must be a whole number of bytes"));
         } else if self.streams.contains_key(id) {
-            return link.refuse(id, &Error::invalid_stream("a stream with this id is already open"));
-        } else if self.streams.len() >= link.max_open {
-            return link.refuse(id, &bound::STREAMS.refuse());
+            return side.refuse(id, &Error::invalid_stream("a stream with this id is already open"));
+        } else if self.streams.len() >= side.max_open {
+            return side.refuse(id, &bound::STREAMS.refuse());
         }
         let texts = [&head.name, &head.content_type].into_iter().flatten().map(String::len);
         let weight = ENTRY_BYTES + id.len() + texts.sum::<usize>();
         if let Some(Err(refusal)) = self.reservation.as_mut().map(|it| it.resize(self.unread + self.weight + weight)) {
             self.count_unread();
-            return link.refuse(id, &refusal);
+            return side.refuse(id, &refusal);
         }
         self.weight += weight;
         let entry = Entry {
@@ -112,45 +112,45 @@ impl Incoming {
             reader: Reader::Unclaimed(head),
             can_cancel,
             received: 0,
-            credit: link.has_credit.then_some(FIRST_CREDIT),
+            credit: side.has_credit.then_some(FIRST_CREDIT),
             chunks: VecDeque::new(),
             unread: 0,
             failure: None,
             is_sender_done: false,
-            last_moved: link.clock.now(),
+            last_moved: side.clock.now(),
         };
         self.streams.insert(id.into(), entry);
     }
 
-    pub(super) fn push(&mut self, link: &Link, id: &str, payload: &[u8]) {
+    pub(super) fn push(&mut self, side: &Side, id: &str, payload: &[u8]) {
         let Some(stream) = self.streams.get_mut(id).filter(|stream| !stream.is_sender_done) else {
-            link.outlet.count_waste(payload.len());
-            return link.refuse(id, &unknown());
+            side.outlet.count_waste(payload.len());
+            return side.refuse(id, &unknown());
         };
         if payload.is_empty() {
-            return link.outlet.count_waste(0);
+            return side.outlet.count_waste(0);
         }
         stream.received = stream.received.saturating_add(payload.len() as u64);
-        stream.last_moved = link.clock.now();
+        stream.last_moved = side.clock.now();
         let was_granted = stream.credit.is_some_and(|credit| stream.received <= credit);
         if stream.failure.is_some() {
             if !was_granted {
-                link.outlet.count_waste(payload.len());
+                side.outlet.count_waste(payload.len());
             }
             return;
         }
         let (unread, reservation) = (self.unread + payload.len(), self.reservation.as_mut());
         let admitted = if stream.size.is_some_and(|size| stream.received > size) {
             Err(Error::invalid_stream("it has more bytes than its `size`"))
-        } else if link.has_credit && !was_granted {
+        } else if side.has_credit && !was_granted {
             Err(Error::invalid_stream("it has more bytes than its credit"))
-        } else if !was_granted && unread > link.max_unread {
+        } else if !was_granted && unread > side.max_unread {
             Err(too_far_behind())
         } else {
             reservation.map_or(Ok(()), |reservation| reservation.resize(unread + self.weight))
         };
         if let Err(refusal) = admitted {
-            return self.refuse(link, id, refusal);
+            return self.refuse(side, id, refusal);
         }
         match stream.chunks.back_mut() {
             Some(last) if last.len() + payload.len() <= SMALL_CHUNK => last.extend_from_slice(payload),
@@ -161,26 +161,26 @@ impl Incoming {
         stream.wake_reader();
     }
 
-    pub(super) fn end(&mut self, link: &Link, id: &str) {
+    pub(super) fn end(&mut self, side: &Side, id: &str) {
         let Some(stream) = self.streams.get_mut(id).filter(|stream| !stream.is_sender_done) else {
-            return link.refuse(id, &unknown());
+            return side.refuse(id, &unknown());
         };
         stream.is_sender_done = true;
         stream.wake_reader();
         if stream.failure.is_none() && stream.size.is_some_and(|size| stream.received < size) {
-            self.refuse(link, id, Error::invalid_stream("it ended with fewer bytes than its `size`"));
+            self.refuse(side, id, Error::invalid_stream("it ended with fewer bytes than its `size`"));
         }
-        self.forget_if_done(link, id);
+        self.forget_if_done(side, id);
     }
 
-    pub(super) fn terminate(&mut self, link: &Link, id: &str, cause: Option<Error>) {
+    pub(super) fn terminate(&mut self, side: &Side, id: &str, cause: Option<Error>) {
         let Some(stream) = self.streams.get_mut(id).filter(|stream| !stream.is_sender_done) else {
-            return link.outlet.count_waste(0);
+            return side.outlet.count_waste(0);
         };
         stream.is_sender_done = true;
-        let error = cause.filter(|_| link.is_client);
-        self.fail(link, id, error.unwrap_or_else(|| Error::invalid_stream("its sender broke it off")));
-        self.forget_if_done(link, id);
+        let error = cause.filter(|_| side.is_client);
+        self.fail(side, id, error.unwrap_or_else(|| Error::invalid_stream("its sender broke it off")));
+        self.forget_if_done(side, id);
     }
 
     pub(super) fn close(&mut self, error: &Error) {
@@ -196,6 +196,11 @@ impl Incoming {
 
 /// What the reader does.
 impl Incoming {
+    /// The ids of the streams that no call or result has named yet.
+    pub(super) fn unclaimed(&self) -> impl Iterator<Item = &str> {
+        self.streams.iter().filter(|(_, stream)| matches!(stream.reader, Reader::Unclaimed(_))).map(|(id, _)| &**id)
+    }
+
     pub(super) fn claim(&mut self, id: &str) -> Result<StreamHead> {
         let stream = self.streams.get_mut(id).ok_or_else(unknown)?;
         let Reader::Unclaimed(head) = &mut stream.reader else {
@@ -207,8 +212,8 @@ impl Incoming {
         Ok(head)
     }
 
-    pub(super) fn poll_chunk(&mut self, link: &Link, id: &str, task: &Context<'_>) -> Poll<Option<Result<Bytes>>> {
-        let window = self.max_window(link);
+    pub(super) fn poll_chunk(&mut self, side: &Side, id: &str, task: &Context<'_>) -> Poll<Option<Result<Bytes>>> {
+        let window = self.max_window(side);
         let Some(stream) = self.streams.get_mut(id) else { return Poll::Ready(Some(Err(unknown()))) };
         if let Some(error) = &stream.failure {
             return Poll::Ready(Some(Err(error.clone())));
@@ -217,7 +222,7 @@ impl Incoming {
         if chunk.is_none() && stream.is_sender_done {
             return Poll::Ready(None);
         } else if chunk.is_some() || matches!(stream.reader, Reader::Claimed) {
-            stream.last_moved = link.clock.now();
+            stream.last_moved = side.clock.now();
         }
         let taken = chunk.as_ref().map_or(0, Bytes::len);
         stream.reader = Reader::Reading(chunk.is_none().then(|| task.waker().clone()));
@@ -230,29 +235,29 @@ impl Incoming {
             && read + window >= *credit + window / 4
         {
             *credit = read + window;
-            link.send(link.codec.stream_credit(id, *credit));
+            side.send(side.codec.stream_credit(id, *credit));
         }
         self.count_unread();
         chunk.map_or(Poll::Pending, |chunk| Poll::Ready(Some(Ok(chunk))))
     }
 
     /// Drops what is left of a stream whose reader has gone, and stops its sender.
-    pub(super) fn release(&mut self, link: &Link, id: &str) {
+    pub(super) fn release(&mut self, side: &Side, id: &str) {
         let Some(stream) = self.streams.get(id) else { return };
         let is_missing_bytes = !stream.is_sender_done && stream.size.is_none_or(|size| stream.received < size);
         let error = Error::refusal(499, "cancelled", "The stream is no longer read");
         if stream.failure.is_none() && stream.can_cancel && is_missing_bytes {
-            link.refuse(id, &error);
+            side.refuse(id, &error);
         }
-        self.fail(link, id, error);
+        self.fail(side, id, error);
         self.streams.entry(id.into()).and_modify(|stream| stream.reader = Reader::Gone);
-        self.forget_if_done(link, id);
+        self.forget_if_done(side, id);
     }
 
     /// The streams share a part of what may be unread. Where memory is short, they slow down instead of being refused.
-    fn max_window(&self, link: &Link) -> u64 {
+    fn max_window(&self, side: &Side) -> u64 {
         let is_crowded = self.reservation.as_ref().is_some_and(Reservation::is_crowded);
-        let share = if is_crowded { 0 } else { link.max_unread / 4 / self.streams.len().max(1) };
+        let share = if is_crowded { 0 } else { side.max_unread / 4 / self.streams.len().max(1) };
         (share as u64).clamp(FIRST_CREDIT, MAX_WINDOW)
     }
 }
@@ -263,16 +268,16 @@ impl Incoming {
         self.streams.values().any(|stream| stream.has_reader() && !stream.is_sender_done)
     }
 
-    pub(super) fn poll_readable(&mut self, link: &Link, timeout: Duration, task: &mut Context<'_>) -> Poll<()> {
+    pub(super) fn poll_readable(&mut self, side: &Side, timeout: Duration, task: &mut Context<'_>) -> Poll<()> {
         while !self.streams.is_empty() {
-            let due = *self.next_sweep.get_or_insert_with(|| link.clock.now() + SWEEP);
-            if self.timer.poll_until(&link.clock, due, task).is_pending() {
+            let due = *self.next_sweep.get_or_insert_with(|| side.clock.now() + SWEEP);
+            if self.timer.poll_until(&side.clock, due, task).is_pending() {
                 break;
             }
             self.next_sweep = None;
-            self.sweep(link, timeout, link.clock.now().max(due));
+            self.sweep(side, timeout, side.clock.now().max(due));
         }
-        self.paused = self.is_behind(link).then(|| task.waker().clone());
+        self.paused = self.is_behind(side).then(|| task.waker().clone());
         if self.paused.is_some() { Poll::Pending } else { Poll::Ready(()) }
     }
 
@@ -280,20 +285,20 @@ impl Incoming {
     ///
     /// A reader that has not started may be waiting for a later packet, or for another stream's reader. So it holds up
     /// the connection only when the alternative is soon a refusal, and no other reader waits.
-    fn is_behind(&self, link: &Link) -> bool {
-        if link.has_credit || self.unread <= link.max_unread / 8 {
+    fn is_behind(&self, side: &Side) -> bool {
+        if side.has_credit || self.unread <= side.max_unread / 8 {
             return false;
         }
         let streams = || self.streams.values();
         let is_read = |stream: &&Entry| matches!(stream.reader, Reader::Reading(_)) && !stream.is_sender_done;
-        streams().filter(is_read).map(|stream| stream.unread).sum::<usize>() > link.max_unread / 8
-            || (self.unread > link.max_unread / 2
+        streams().filter(is_read).map(|stream| stream.unread).sum::<usize>() > side.max_unread / 8
+            || (self.unread > side.max_unread / 2
                 && streams().any(|stream| stream.has_reader() && stream.unread > 0)
                 && !streams().any(Entry::is_waited_for))
     }
 
-    fn sweep(&mut self, link: &Link, timeout: Duration, now: Duration) {
-        let is_behind = self.is_behind(link);
+    fn sweep(&mut self, side: &Side, timeout: Duration, now: Duration) {
+        let is_behind = self.is_behind(side);
         let still = self.streams.iter().filter(|(_, stream)| now >= stream.last_moved + SWEEP);
         for id in still.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
             let stream = &self.streams[&id];
@@ -301,31 +306,31 @@ impl Incoming {
             let is_late = now >= stream.last_moved.max(self.last_chunk).saturating_add(timeout);
             if is_behind {
                 if stream.has_reader() && stream.unread > 0 {
-                    self.refuse(link, &id, too_far_behind());
+                    self.refuse(side, &id, too_far_behind());
                 }
             } else if !stream.has_reader() && (stream.is_sender_done || stream.failure.is_some()) {
-                self.fail(link, &id, Error::timeout());
+                self.fail(side, &id, Error::timeout());
                 self.forget(&id);
             } else if !stream.has_reader() {
-                self.refuse(link, &id, Error::refusal(408, "timeout", "Nothing has asked for the stream"));
+                self.refuse(side, &id, Error::refusal(408, "timeout", "Nothing has asked for the stream"));
             } else if stream.is_waited_for() && is_late {
                 bound::BODY_TIMEOUT.report();
-                self.refuse(link, &id, Error::refusal(408, "timeout", "The stream did not arrive in time"));
+                self.refuse(side, &id, Error::refusal(408, "timeout", "The stream did not arrive in time"));
             }
         }
     }
 
     /// Fails a stream, and tells its sender.
-    fn refuse(&mut self, link: &Link, id: &str, error: Error) {
-        link.refuse(id, &error);
-        self.fail(link, id, error);
+    fn refuse(&mut self, side: &Side, id: &str, error: Error) {
+        side.refuse(id, &error);
+        self.fail(side, id, error);
     }
 
     /// Drops a stream's chunks, and gives its reader `error` unless it has one already.
-    fn fail(&mut self, link: &Link, id: &str, error: Error) {
+    fn fail(&mut self, side: &Side, id: &str, error: Error) {
         let Some(stream) = self.streams.get_mut(id).filter(|stream| stream.failure.is_none()) else { return };
         if !matches!(stream.reader, Reader::Reading(_)) {
-            link.outlet.count_waste(stream.unread);
+            side.outlet.count_waste(stream.unread);
         }
         self.unread -= std::mem::take(&mut stream.unread);
         (stream.chunks, stream.failure) = (VecDeque::new(), Some(error));
@@ -333,10 +338,10 @@ impl Incoming {
         self.count_unread();
     }
 
-    fn forget_if_done(&mut self, link: &Link, id: &str) {
+    fn forget_if_done(&mut self, side: &Side, id: &str) {
         let Some(stream) = self.streams.get(id) else { return };
         // A result is sure to follow its stream, and its caller wants the error. A call may never come.
-        let is_wanted = if link.is_client { !matches!(stream.reader, Reader::Gone) } else { stream.has_reader() };
+        let is_wanted = if side.is_client { !matches!(stream.reader, Reader::Gone) } else { stream.has_reader() };
         if stream.is_sender_done && stream.failure.is_some() && !is_wanted {
             self.forget(id);
         }

@@ -27,7 +27,7 @@ const FIRST_CREDIT: u64 = 64 << 10;
 pub(crate) struct Streams(Arc<StreamsInner>);
 
 struct StreamsInner {
-    link: Link,
+    side: Side,
     incoming: Mutex<Incoming>,
     outgoing: Mutex<Outgoing>,
 }
@@ -44,8 +44,8 @@ pub(crate) trait Outlet: Send + Sync + 'static {
     fn count_waste(&self, _bytes: usize) {}
 }
 
-/// What the streams need to know of their connection.
-pub(crate) struct Link {
+/// This side of the connection, as its streams need to know it.
+pub(crate) struct Side {
     pub(crate) outlet: Box<dyn Outlet>,
     pub(crate) codec: Codec,
     pub(crate) clock: Clock,
@@ -64,9 +64,9 @@ pub(crate) struct Link {
 
 impl Streams {
     /// Unread bytes count against `reservation`, if there is one.
-    pub(crate) fn new(link: Link, reservation: Option<Reservation>) -> Self {
+    pub(crate) fn new(side: Side, reservation: Option<Reservation>) -> Self {
         Self(Arc::new(StreamsInner {
-            link,
+            side,
             incoming: Mutex::new(Incoming::new(reservation)),
             outgoing: Mutex::default(),
         }))
@@ -74,28 +74,28 @@ impl Streams {
 
     /// Takes a packet of the type `stream`.
     pub(crate) fn receive_packet(&self, packet: &Envelope<'_>) {
-        let StreamsInner { link, incoming, outgoing } = &*self.0;
+        let StreamsInner { side, incoming, outgoing } = &*self.0;
         let id = match StreamPacket::id(packet) {
             Ok(id) => id,
-            Err(error) => return link.refuse_as(&packet.id().unwrap_or_else(|_| Id::none()), &error),
+            Err(error) => return side.refuse_as(&packet.id().unwrap_or_else(|_| Id::none()), &error),
         };
         match StreamPacket::read(packet) {
-            Ok(StreamPacket::Open { head, can_cancel }) => incoming.lock().open(link, &id, head, can_cancel),
-            Ok(StreamPacket::End) => incoming.lock().end(link, &id),
-            Ok(StreamPacket::Terminate(cause)) => incoming.lock().terminate(link, &id, cause),
-            Ok(StreamPacket::Credit(credit)) => outgoing.lock().grant(link, &id, credit),
-            Err(error) => link.refuse(&id, &error),
+            Ok(StreamPacket::Open { head, can_cancel }) => incoming.lock().open(side, &id, head, can_cancel),
+            Ok(StreamPacket::End) => incoming.lock().end(side, &id),
+            Ok(StreamPacket::Terminate(cause)) => incoming.lock().terminate(side, &id, cause),
+            Ok(StreamPacket::Credit(credit)) => outgoing.lock().grant(side, &id, credit),
+            Err(error) => side.refuse(&id, &error),
         }
     }
 
     /// Takes a binary message that does not begin with a zero.
     pub(crate) fn receive_chunk(&self, message: &[u8]) {
-        let StreamsInner { link, incoming, .. } = &*self.0;
+        let StreamsInner { side, incoming, .. } = &*self.0;
         match split_chunk(message) {
-            Ok((id, payload)) => incoming.lock().push(link, id, payload),
+            Ok((id, payload)) => incoming.lock().push(side, id, payload),
             Err(error) => {
-                link.outlet.count_waste(message.len());
-                link.refuse_as(&Id::none(), &error);
+                side.outlet.count_waste(message.len());
+                side.refuse_as(&Id::none(), &error);
             }
         }
     }
@@ -112,7 +112,7 @@ impl Streams {
     }
 }
 
-impl Link {
+impl Side {
     fn send(&self, packet: Vec<u8>) {
         self.outlet.push(self.codec.packet(packet));
     }

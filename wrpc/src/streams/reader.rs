@@ -10,7 +10,10 @@ use bytes::Bytes;
 use futures_util::Stream;
 
 use super::Streams;
-use crate::{Result, protocol::StreamHead};
+use crate::{
+    Result,
+    protocol::{Payload, StreamHead},
+};
 
 /// The bytes of a stream. It ends only after all of them, or after an error. Dropping it stops the sender.
 pub(crate) struct Reader {
@@ -20,10 +23,19 @@ pub(crate) struct Reader {
 }
 
 impl Streams {
-    /// Takes the stream that a call or a result names.
+    /// Takes the stream with this id.
     pub(crate) fn claim(&self, id: &str) -> Result<(StreamHead, Reader)> {
         let head = self.0.incoming.lock().claim(id)?;
         Ok((head, Reader { streams: Some(self.clone()), id: id.into() }))
+    }
+
+    /// Takes the stream that a result names, if it names one.
+    pub(crate) fn claim_result(&self, result: Payload<'_>) -> Option<Result<(StreamHead, Reader)>> {
+        // A stream is announced just before its result, so nearly all other results need not be decoded.
+        self.0.incoming.lock().unclaimed().next()?;
+        let id = result.decode::<String>().ok()?;
+        let is_stream = self.0.incoming.lock().unclaimed().any(|unclaimed| unclaimed == id);
+        is_stream.then(|| self.claim(&id))
     }
 
     /// Whether a reader needs more from the peer.
@@ -34,14 +46,14 @@ impl Streams {
     /// Is ready when the connection's next message may be read. The driver polls this before each one, which also ends
     /// streams that nothing claims, and those whose sender has sent nothing for `timeout`.
     pub(crate) fn poll_readable(&self, timeout: Duration, task: &mut Context<'_>) -> Poll<()> {
-        self.0.incoming.lock().poll_readable(&self.0.link, timeout, task)
+        self.0.incoming.lock().poll_readable(&self.0.side, timeout, task)
     }
 }
 
 impl Reader {
     fn release(&mut self) {
         if let Some(Streams(shared)) = self.streams.take() {
-            shared.incoming.lock().release(&shared.link, &self.id);
+            shared.incoming.lock().release(&shared.side, &self.id);
         }
     }
 }
@@ -51,7 +63,7 @@ impl Stream for Reader {
 
     fn poll_next(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         let Some(Streams(shared)) = &self.streams else { return Poll::Ready(None) };
-        let item = ready!(shared.incoming.lock().poll_chunk(&shared.link, &self.id, task));
+        let item = ready!(shared.incoming.lock().poll_chunk(&shared.side, &self.id, task));
         if !matches!(item, Some(Ok(_))) {
             self.release();
         }

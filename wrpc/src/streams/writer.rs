@@ -7,7 +7,7 @@ use foldhash::HashMap;
 use futures_util::{FutureExt, Stream, StreamExt, TryStreamExt};
 use tokio::sync::watch;
 
-use super::{FIRST_CREDIT, Link, Streams, StreamsInner};
+use super::{FIRST_CREDIT, Side, Streams, StreamsInner};
 use crate::{
     Error, Result,
     bounds::bound,
@@ -34,10 +34,10 @@ pub(super) struct Outgoing {
 }
 
 impl Outgoing {
-    pub(super) fn grant(&mut self, link: &Link, id: &str, granted: u64) {
+    pub(super) fn grant(&mut self, side: &Side, id: &str, granted: u64) {
         match self.expected_grants.checked_sub(1) {
             Some(left) => self.expected_grants = left,
-            None => link.outlet.count_waste(0),
+            None => side.outlet.count_waste(0),
         }
         if let Some(stream) = self.streams.get(id) {
             stream.send_modify(|credit| credit.iter_mut().for_each(|credit| *credit = granted.max(*credit)));
@@ -66,8 +66,8 @@ pub(crate) struct Writer {
 impl Streams {
     /// Announces a stream. The call or result that names it must be queued after this.
     pub(crate) fn announce(&self, mut head: StreamHead) -> Result<Writer> {
-        let link = &self.0.link;
-        if !link.has_credit {
+        let side = &self.0.side;
+        if !side.has_credit {
             let message = "A stream of unknown length needs HTTP, or this crate's server and clients";
             head.size.ok_or_else(|| Error::refusal(501, "not_implemented", message))?;
             // Such a peer takes no stream without a name.
@@ -75,13 +75,13 @@ impl Streams {
         }
         let mut id = random_token().map_err(Error::internal)?;
         id.truncate(ID_LENGTH);
-        let (sender, credit) = watch::channel(Ok(if link.has_credit { FIRST_CREDIT } else { u64::MAX }));
+        let (sender, credit) = watch::channel(Ok(if side.has_credit { FIRST_CREDIT } else { u64::MAX }));
         let mut outgoing = self.0.outgoing.lock();
         outgoing.closed.clone().map_or(Ok(()), Err)?;
         outgoing.streams.insert(id.clone(), sender);
         outgoing.expected_grants += 1;
         outgoing.unfinished += 1;
-        link.send(link.codec.open_stream(&id, &head));
+        side.send(side.codec.open_stream(&id, &head));
         Ok(Writer { streams: self.clone(), id, credit, is_finished: false })
     }
 
@@ -116,7 +116,7 @@ impl Writer {
 
     async fn send_chunks(&mut self, source: impl Stream<Item = Result<Bytes>>) -> Result<()> {
         let (shared, mut source) = (&*self.streams.0, pin!(source.fuse()));
-        let max_payload = CHUNK.min(shared.link.max_message).saturating_sub(1 + ID_LENGTH).max(1);
+        let max_payload = CHUNK.min(shared.side.max_message).saturating_sub(1 + ID_LENGTH).max(1);
         let (mut unsent, mut sent) = (Bytes::new(), 0);
         loop {
             // A source and a peer that are always ready would otherwise keep the thread.
@@ -126,7 +126,7 @@ impl Writer {
                 unsent = next;
                 continue;
             }
-            let room = room(&shared.link, &mut self.credit, sent).await?.min(max_payload as u64) as usize;
+            let room = room(&shared.side, &mut self.credit, sent).await?.min(max_payload as u64) as usize;
             let mut chunk = start_chunk(&self.id, room);
             let (start, end) = (chunk.len(), chunk.len() + room);
             // What the source has ready fills the chunk, so that many small items make few messages.
@@ -140,31 +140,31 @@ impl Writer {
             chunk.shrink_to_fit();
             sent += (chunk.len() - start) as u64;
             shared.outgoing.lock().expected_grants += 1;
-            shared.link.outlet.push_chunk(Packet::binary(chunk)).await;
+            shared.side.outlet.push_chunk(Packet::binary(chunk)).await;
         }
     }
 
     /// Sends the last packet: `end` if the source has ended without an error.
     fn finish(&mut self, source_end: Option<Option<&Error>>) {
-        let StreamsInner { link, outgoing, .. } = &*self.streams.0;
+        let StreamsInner { side, outgoing, .. } = &*self.streams.0;
         if !std::mem::replace(&mut self.is_finished, true) {
             // The driver that this packet wakes must find the count lowered, and must not find that any sooner.
             let mut outgoing = outgoing.lock();
             outgoing.unfinished -= 1;
-            link.send(match source_end {
-                Some(None) => link.codec.end_stream(&self.id),
+            side.send(match source_end {
+                Some(None) => side.codec.end_stream(&self.id),
                 // This may still be written, and is to say what the end of the connection would.
                 None if outgoing.closed.is_some() => {
-                    link.codec.terminate_stream(&self.id, Some(&Error::disconnected()))
+                    side.codec.terminate_stream(&self.id, Some(&Error::disconnected()))
                 }
-                broken => link.codec.terminate_stream(&self.id, broken.flatten()),
+                broken => side.codec.terminate_stream(&self.id, broken.flatten()),
             });
         }
     }
 }
 
 /// Waits until more than `sent` bytes are granted, and returns how many more.
-async fn room(link: &Link, credit: &mut watch::Receiver<Credit>, sent: u64) -> Result<u64> {
+async fn room(side: &Side, credit: &mut watch::Receiver<Credit>, sent: u64) -> Result<u64> {
     let granted = async {
         let more = credit.wait_for(|credit| credit.as_ref().is_ok_and(|credit| *credit > sent)).await;
         match more.ok().and_then(|credit| credit.as_ref().ok().copied()) {
@@ -173,7 +173,7 @@ async fn room(link: &Link, credit: &mut watch::Receiver<Credit>, sent: u64) -> R
             None => std::future::pending().await,
         }
     };
-    link.clock.timeout(link.credit_timeout, granted).await.ok_or_else(|| {
+    side.clock.timeout(side.credit_timeout, granted).await.ok_or_else(|| {
         bound::UNREAD_TIMEOUT.report();
         Error::refusal(408, "timeout", "The stream was not read in time")
     })

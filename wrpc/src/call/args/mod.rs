@@ -9,10 +9,10 @@ mod text;
 mod tree;
 mod whole;
 
-use std::{fmt::Display, marker::PhantomData, sync::OnceLock};
+use std::{collections::BTreeMap, fmt::Display, marker::PhantomData, sync::OnceLock};
 
 use parking_lot::Mutex;
-use serde::de::DeserializeSeed;
+use serde::de::{DeserializeSeed, IgnoredAny};
 use serde_json::Value;
 use serde_path_to_error::{Segment, Track};
 
@@ -121,6 +121,11 @@ impl Args {
         })
     }
 
+    pub(crate) fn has_json_key(&self, is_wanted: impl Fn(&str) -> bool) -> bool {
+        let entries = self.payload.get().decode::<BTreeMap<String, Option<IgnoredAny>>>();
+        entries.iter().flatten().any(|(key, value)| value.is_some() && is_wanted(key))
+    }
+
     #[cold]
     fn unpacked(&self) -> Result<&str> {
         let retry = match self.retried.get() {
@@ -189,7 +194,7 @@ fn path_of(track: Track) -> Vec<Value> {
 
 #[cold]
 fn explain(text: &str, error: &dyn Display, mut path: Vec<Value>) -> Error {
-    if let Err(malformed) = serde_json::from_str::<serde::de::IgnoredAny>(text) {
+    if let Err(malformed) = serde_json::from_str::<IgnoredAny>(text) {
         return Error::malformed(format_args!("{malformed} of the arguments"));
     }
     let message = error.to_string();

@@ -126,7 +126,7 @@ async fn read_batch(mut body: Incoming, calls: usize, limit: SizeLimit) -> Resul
         }
         append(&mut answer, &chunk);
     }
-    Ok(Codec::Json.batch(&answers.iter().map(|answer| &answer[..]).collect::<Vec<_>>()).into())
+    Ok(Codec::batch(&answers.iter().map(|answer| &answer[..]).collect::<Vec<_>>()).into())
 }
 
 /// Follows the objects and strings of JSON text that is too large to hold.

@@ -6,10 +6,10 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 
 use crate::{
-    Error, Result,
+    Download, Error, Result,
     client::{
         dial::unreachable,
-        payload::Payload,
+        payload::{Answer, Payload},
         state::{Core, Outgoing},
     },
     protocol::{self, Binary, Codec, Envelope, Field, Id, Message, PacketType, attachments},
@@ -94,14 +94,10 @@ impl<'a> Receiver<'a> {
         let data_or_error = || error().map_or_else(|| Ok(data()), Err);
         match (packet.kind()?, packet.serial()) {
             (PacketType::Callback, Some(id)) => {
-                let Some(reply) = core.table().finish_call(id) else {
-                    // Nobody waits for the call, so if its result is a download, this stops it.
-                    if let Some(streams) = &self.streams {
-                        drop(packet.result().decode::<String>().map(|id| streams.claim(&id)));
-                    }
-                    return Ok(());
-                };
-                drop(reply.send(error().map_or_else(|| Ok(Payload::new(packet.result())), Err)));
+                // If nobody waits for the call, dropping a download stops it.
+                let answer = error().map_or_else(|| self.answer_in(packet), Err);
+                let Some(reply) = core.table().finish_call(id) else { return Ok(()) };
+                drop(reply.send(answer));
                 self.answered += 1;
             }
             (PacketType::Callback, None) if self.streams().is_some_and(|streams| streams.receive_refusal(packet)) => {}
@@ -143,6 +139,15 @@ impl<'a> Receiver<'a> {
             _ => {}
         }
         Ok(())
+    }
+
+    /// A callback's result, or the download that it names.
+    #[inline]
+    fn answer_in(&self, callback: &Envelope<'_>) -> Result<Answer> {
+        match self.streams.as_ref().and_then(|streams| streams.claim_result(callback.result())) {
+            Some(claimed) => claimed.map(|(head, reader)| Answer::Download(Download::of(head, reader))),
+            None => Ok(Answer::Plain(Payload::new(callback.result()))),
+        }
     }
 
     /// Answers an ask in a task of its own, or returns the refusal to send instead.

@@ -73,7 +73,7 @@ async fn send(
         _ => {
             let texts =
                 batch.iter().map(|(_, packet)| Codec::Json.adopt(packet.clone())).collect::<Result<Vec<_>>>()?;
-            codec.batch(&texts.iter().map(Packet::as_bytes).collect::<Vec<_>>()).into()
+            Codec::batch(&texts.iter().map(Packet::as_bytes).collect::<Vec<_>>()).into()
         }
     };
     let size = message.len();

@@ -25,7 +25,7 @@ pub(super) use self::{
     streams::Carrier,
     table::{Lane, Outgoing},
 };
-use super::{config::Config, dial::Wire, payload::Payload};
+use super::{config::Config, dial::Wire, payload::Answer};
 use crate::{
     Error, Result,
     protocol::{Codec, Packet, expanded_size},
@@ -147,7 +147,7 @@ impl Core {
     }
 
     /// Sends a call and waits for its result. Dropping the future cancels the call.
-    pub(super) async fn call(&self, lane: Lane, id: u64, packet: Packet, timeout: Duration) -> Result<Payload> {
+    pub(super) async fn call(&self, lane: Lane, id: u64, packet: Packet, timeout: Duration) -> Result<Answer> {
         let deadline = self.config.clock.now().saturating_add(timeout);
         let (permits, count) = (&self.permits[lane as usize], self.permits_for(&packet));
         let _permit = match permits.try_acquire_many(count) {

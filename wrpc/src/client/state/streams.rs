@@ -13,7 +13,7 @@ use crate::{
     Error,
     client::dial::{Fetch, Wire},
     protocol::{Capabilities, Packet},
-    streams::{Link, Outlet, Streams},
+    streams::{Outlet, Side, Streams},
 };
 
 /// How many chunks may be queued, and so be ahead of a call.
@@ -35,7 +35,7 @@ impl Core {
     pub(super) fn open_streams(self: &Arc<Self>, wire: &Wire) -> Option<Streams> {
         (wire.is_persistent() && wire.capabilities().contains(Capabilities::BINARY)).then(|| {
             let chunks = Arc::new(Semaphore::new(QUEUED_CHUNKS));
-            let link = Link {
+            let side = Side {
                 outlet: Box::new(Queue { core: Arc::downgrade(self), epoch: self.table().epoch(), chunks }),
                 codec: wire.codec(),
                 clock: self.config.clock.clone(),
@@ -46,7 +46,7 @@ impl Core {
                 max_message: self.config.options.message_bytes,
                 credit_timeout: Duration::MAX,
             };
-            Streams::new(link, None)
+            Streams::new(side, None)
         })
     }
 

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Error, Result,
-    client::payload::Payload,
+    client::payload::Answer,
     protocol::{Codec, Packet},
     streams::Streams,
 };
@@ -72,7 +72,7 @@ impl Outgoing {
     }
 }
 
-type Reply = oneshot::Sender<Result<Payload>>;
+type Reply = oneshot::Sender<Result<Answer>>;
 
 struct Call {
     reply: Reply,

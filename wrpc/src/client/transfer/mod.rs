@@ -5,22 +5,21 @@ mod source;
 
 use std::{collections::BTreeMap, time::Duration};
 
-use futures_util::StreamExt;
 pub(super) use returned::Outcome;
 pub use returned::Returned;
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 
-use self::{returned::Value, source::Progress};
+use self::source::Progress;
 use super::{
     Client,
     dial::Transfer,
-    payload::{Payload, unexpected},
+    payload::Answer,
     rate_limited::retry_wait,
     state::{Carrier, Lane},
 };
 use crate::{
-    Download, Error, Result, Upload,
+    Error, Result, Upload,
     protocol::{
         Codec,
         trace::{Operation, OutgoingSpan, TraceContext},
@@ -40,7 +39,6 @@ struct Request<'a> {
     args: Arguments,
     /// Whether a packet carries the arguments as the `body` of three parts.
     has_three_parts: bool,
-    is_download: bool,
     trace: TraceContext,
 }
 
@@ -88,18 +86,17 @@ impl Client {
         has_three_parts: bool,
     ) -> Result<T> {
         let (span, trace) = OutgoingSpan::start(Operation::Call(method));
-        let request =
-            arguments(args).map(|args| Request { method, args, has_three_parts, is_download: T::IS_DOWNLOAD, trace });
+        let request = arguments(args).map(|args| Request { method, args, has_three_parts, trace });
         let outcome = async move {
             match upload {
                 Some((param, upload)) => self.run_upload(&request?, param, upload).await,
                 None => self.run_download(&request?).await,
             }
         };
-        span.finish(Box::pin(outcome).await.and_then(|value| T::from_outcome(Outcome(value), method)))
+        span.finish(Box::pin(outcome).await.and_then(|answer| T::from_outcome(Outcome(answer), method)))
     }
 
-    async fn run_download(&self, request: &Request<'_>) -> Result<Value> {
+    async fn run_download(&self, request: &Request<'_>) -> Result<Answer> {
         let (clock, mut budget) = (&self.driver.config().clock, self.driver.config().retry_budget);
         loop {
             let outcome = clock.timeout(self.timeout(), self.send(request, None)).await;
@@ -111,7 +108,7 @@ impl Client {
         }
     }
 
-    async fn run_upload(&self, request: &Request<'_>, param: &str, upload: Upload) -> Result<Value> {
+    async fn run_upload(&self, request: &Request<'_>, param: &str, upload: Upload) -> Result<Answer> {
         let clock = &self.driver.config().clock;
         let deadline = self.extras.timeout.map(|timeout| clock.now().saturating_add(timeout));
         let permit = clock.timeout_at(deadline.unwrap_or(Duration::MAX), self.driver.uploads.acquire()).await;
@@ -131,7 +128,7 @@ impl Client {
         progress.failure().map_or(outcome, Err)
     }
 
-    async fn send(&self, request: &Request<'_>, upload: Option<(&str, Upload)>) -> Result<Value> {
+    async fn send(&self, request: &Request<'_>, upload: Option<(&str, Upload)>) -> Result<Answer> {
         if matches!(self.driver.lane(), Lane::Normal) {
             self.driver.config().clock.timeout(self.timeout(), self.connected()).await.ok_or_else(Error::timeout)??;
         }
@@ -148,10 +145,15 @@ impl Client {
             trace: request.trace.clone(),
         };
         let answer = self.driver.closing().run_until_cancelled(fetch(transfer)).await;
-        answer.ok_or_else(Error::disconnected)?.map(Value::from)
+        answer.ok_or_else(Error::disconnected)?.map(Answer::from)
     }
 
-    async fn send_on(&self, streams: &Streams, request: &Request<'_>, upload: Option<(&str, Upload)>) -> Result<Value> {
+    async fn send_on(
+        &self,
+        streams: &Streams,
+        request: &Request<'_>,
+        upload: Option<(&str, Upload)>,
+    ) -> Result<Answer> {
         let (mut args, mut sending) = (request.args.clone(), None);
         if let Some((param, upload)) = upload {
             let mut writer = streams.announce(upload.head())?;
@@ -164,27 +166,19 @@ impl Client {
             });
             sending = Some((refusal, task));
         }
-        let payload = self.send_call(request, &args).await.map_err(|error| {
+        let mut answer = self.send_call(request, &args).await.map_err(|error| {
             // A 499 says only that the call has ended. After any other refusal, the call could not find its stream.
             let refusal = sending.as_ref().and_then(|(refusal, _)| refusal());
             refusal.filter(|refusal| refusal.code() != 499 && error.reason() == Some("invalid_stream")).unwrap_or(error)
         })?;
-        if !request.is_download {
-            return Ok(Value::Plain(payload));
+        if let Answer::Download(download) = &mut answer {
+            // The download keeps the client open, and the upload going that it may be made from.
+            download.hold((self.clone(), sending));
         }
-        let (id, latest) = (payload.decode::<String>(request.method)?, self.driver.table().streams());
-        // A call that was still queued when its connection ended has gone out on a later one.
-        let claimed = latest.and_then(|latest| latest.claim(&id).ok()).map_or_else(|| streams.claim(&id), Ok);
-        let (head, reader) = claimed.map_err(|error| match error.reason() {
-            Some("invalid_stream") => unexpected(request.method, "it is no download").with_cause(error),
-            _ => error,
-        })?;
-        // The download keeps the client open, and the upload going that it may be made from.
-        let held = (self.clone(), sending);
-        Ok(Value::Download(Download::of(head, reader.inspect(move |_| _ = &held))))
+        Ok(answer)
     }
 
-    async fn send_call(&self, request: &Request<'_>, args: &Arguments) -> Result<Payload> {
+    async fn send_call(&self, request: &Request<'_>, args: &Arguments) -> Result<Answer> {
         let (id, Request { method, trace, .. }) = (self.driver.next_id(), request);
         let packet = self.driver.check_size(Codec::Json.packet(match request.has_three_parts {
             true => Codec::Json.call(id, method, &BTreeMap::from([("body", args)]), &self.extras, trace)?,

@@ -6,7 +6,7 @@ use crate::{
     Download, Result,
     client::{
         dial::Fetched,
-        payload::{Payload, unexpected},
+        payload::{Answer, Payload, unexpected},
     },
     protocol,
 };
@@ -28,21 +28,9 @@ pub trait Returned: Sized {
 
 /// The answer to a call that has succeeded. Users cannot name it, which seals [`Returned`].
 #[expect(missing_debug_implementations, reason = "users cannot name it")]
-pub struct Outcome(pub(super) Value);
+pub struct Outcome(pub(in crate::client) Answer);
 
-pub(super) enum Value {
-    Plain(Payload),
-    Download(Download),
-}
-
-impl Outcome {
-    #[inline]
-    pub(in crate::client) fn plain(payload: Payload) -> Self {
-        Self(Value::Plain(payload))
-    }
-}
-
-impl From<Fetched> for Value {
+impl From<Fetched> for Answer {
     fn from(fetched: Fetched) -> Self {
         match fetched {
             Fetched::Result(json) => Self::Plain(Payload::new(protocol::Payload::Json(&json))),
@@ -58,8 +46,8 @@ impl<T: DeserializeOwned> Returned for T {
     #[inline]
     fn from_outcome(Outcome(value): Outcome, method: &str) -> Result<Self> {
         match value {
-            Value::Plain(payload) => payload.decode(method),
-            Value::Download(_) => Err(unexpected(method, "it is a download")),
+            Answer::Plain(payload) => payload.decode(method),
+            Answer::Download(_) => Err(unexpected(method, "it is a download")),
         }
     }
 }
@@ -70,8 +58,8 @@ impl Returned for Download {
 
     fn from_outcome(Outcome(value): Outcome, method: &str) -> Result<Self> {
         match value {
-            Value::Download(download) => Ok(download),
-            Value::Plain(_) => Err(unexpected(method, "it is no download")),
+            Answer::Download(download) => Ok(download),
+            Answer::Plain(_) => Err(unexpected(method, "it is no download")),
         }
     }
 }

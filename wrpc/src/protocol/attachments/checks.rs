@@ -69,7 +69,7 @@ mod tests {
         #[test]
         fn blobs_come_back_where_they_were(results in collection::vec(any_tree(), 1..4)) {
             let packets: Vec<_> = results.iter().map(|it| Codec::Json.callback(&Id::serial(1), it).unwrap()).collect();
-            let batch = Codec::Json.batch(&packets);
+            let batch = Codec::batch(&packets);
             let text = to_binary(&batch).map_or(batch, |binary| to_text(&binary).unwrap());
             for (packet, result) in serde_json::from_slice::<Vec<Value>>(&text).unwrap().iter().zip(&results) {
                 prop_assert_eq!(&packet["result"], &serde_json::to_value(result).unwrap());

@@ -60,18 +60,18 @@ impl Codec {
     }
 
     /// Joins packets of JSON text into one message.
-    pub(crate) fn batch(self, packets: &[impl Borrow<[u8]>]) -> Vec<u8> {
+    pub(crate) fn batch(packets: &[impl Borrow<[u8]>]) -> Vec<u8> {
         [b"[", &packets.join(&b',')[..], b"]"].concat()
     }
 
     /// A value with no packet around it, which is always JSON.
-    pub(crate) fn value(self, value: &(impl Serialize + ?Sized)) -> Result<Vec<u8>> {
+    pub(crate) fn value(value: &(impl Serialize + ?Sized)) -> Result<Vec<u8>> {
         Writer::value(value)
     }
 
     /// The error object alone.
     pub(crate) fn error(self, error: &Error) -> Vec<u8> {
-        self.value(error).expect("an error holds only strings, numbers and JSON")
+        Self::value(error).expect("an error holds only strings, numbers and JSON")
     }
 
     #[inline]

@@ -97,7 +97,7 @@ impl Subscribe {
         extras: &Extras,
         trace: TraceContext,
     ) -> Result<Self> {
-        Ok(Self { codec, method: method.to_owned(), args: codec.value(args)?, meta: extras.meta.clone(), trace })
+        Ok(Self { codec, method: method.to_owned(), args: Codec::value(args)?, meta: extras.meta.clone(), trace })
     }
 
     pub(crate) fn method(&self) -> &str {

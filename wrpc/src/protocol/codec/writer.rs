@@ -5,12 +5,9 @@ use std::cell::Cell;
 use serde::Serialize;
 
 use crate::protocol::{
-    Error, Id, Result, attachments, blob, json_writer,
+    Error, Id, MAX_KEPT_BUFFER, Result, attachments, blob, json_writer,
     packed::{Head, Kind},
 };
-
-/// The largest buffer that a thread keeps for its next packet.
-const MAX_KEPT: usize = 128 << 10;
 
 thread_local! {
     static SCRATCH: Cell<Option<Box<Scratch>>> = const { Cell::new(None) };
@@ -126,7 +123,7 @@ impl Writer {
 
     #[inline]
     fn into_bytes(mut self) -> Vec<u8> {
-        if self.0.bytes.capacity() > MAX_KEPT {
+        if self.0.bytes.capacity() > MAX_KEPT_BUFFER {
             self.0.bytes.shrink_to_fit();
             return self.0.bytes;
         }

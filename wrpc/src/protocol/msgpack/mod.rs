@@ -29,10 +29,7 @@ use self::{
     ser::Serializer,
 };
 pub(crate) use self::{output::Output, reader::split_text};
-use super::{blob::NAME as BLOB, json_writer::SERDE_JSON_PREFIX};
-
-/// The largest buffer that a thread keeps for its next value.
-const MAX_KEPT: usize = 128 << 10;
+use super::{MAX_KEPT_BUFFER, blob::NAME as BLOB, json_writer::SERDE_JSON_PREFIX};
 
 thread_local! {
     static SERIALIZER: Cell<Option<Box<Serializer>>> = const { Cell::new(None) };
@@ -90,7 +87,7 @@ pub(crate) fn encode(head: impl FnOnce(&mut Output), value: &(impl Serialize + ?
 }
 
 fn finish(mut serializer: Box<Serializer>) -> Result<(Vec<u8>, u32)> {
-    let (bytes, omitted) = (serializer.output.take(MAX_KEPT), serializer.shapes.omitted());
+    let (bytes, omitted) = (serializer.output.take(MAX_KEPT_BUFFER), serializer.shapes.omitted());
     SERIALIZER.replace(Some(serializer));
     // This also catches any length that did not fit its 32 bits.
     u32::try_from(bytes.len() + omitted).map_err(|_| invalid("a value is larger than 4 GiB"))?;

@@ -138,7 +138,7 @@ pub(crate) fn fail_all(message: &[u8], error: &Error) -> Option<Bytes> {
         protocol::Message::Single(packet) => fail(packet)?,
         protocol::Message::Batch(packets) => {
             let each: Vec<_> = packets.iter().filter_map(|packet| fail(Envelope::parse(packet).ok()?)).collect();
-            Codec::Json.batch(&each)
+            Codec::batch(&each)
         }
     };
     Some(callbacks.into())

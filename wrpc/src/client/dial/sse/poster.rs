@@ -93,7 +93,7 @@ fn batch(packets: &[Packet], max_bytes: usize) -> (usize, Bytes) {
         size <= max_bytes && text.starts_with(b"{") && text.ends_with(b"}")
     });
     match texts.collect::<Vec<_>>() {
-        texts if texts.len() > 1 => (texts.len(), Codec::Json.batch(&texts).into()),
+        texts if texts.len() > 1 => (texts.len(), Codec::batch(&texts).into()),
         _ => (1, packets[0].clone().into_bytes()),
     }
 }
