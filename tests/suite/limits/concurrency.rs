@@ -34,7 +34,7 @@ fn of_plan(cx: &Context) -> Option<Quota> {
 }
 
 async fn linger(_: &Context) {
-    std::future::pending().await;
+    std::future::pending::<()>().await;
 }
 
 /// One chunk at once, and the end when the gate opens.
