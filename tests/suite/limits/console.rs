@@ -126,6 +126,17 @@ async fn no_key_or_token_is_shown_stored_or_logged_whole() {
 }
 
 #[tokio::test]
+async fn a_key_that_a_connection_presents_later_is_not_shown_either() {
+    let console = Console::new(Router::builder()).await;
+    let client = testing::connect(&console.rig.router, Caller::named("device")).await.unwrap();
+    client.authenticate(KEY).await.unwrap();
+    client.call::<()>("api/by_user", ()).await.unwrap();
+    assert_eq!(client.call::<()>("api/by_user", ()).await.unwrap_err().code(), 429);
+    let overview = console.overview().await.to_string();
+    assert!(overview.contains("key:…WXYZ") && !overview.contains("fWXYZ"), "{overview}");
+}
+
+#[tokio::test]
 async fn a_look_up_finds_numbers_and_texts_and_refuses_a_mistyped_address() {
     let console = Console::new(Router::builder().ceiling_limit(per_minute(100))).await;
     assert_eq!(console.rig.call("api/by_arg", json!({"org": 7})).await.status, 200);

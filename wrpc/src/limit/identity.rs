@@ -8,6 +8,7 @@ use super::{
     Key, KeyBy,
     keys::{AddressRules, KeyInputs},
 };
+use crate::{Context, Session};
 
 /// The most characters of a label, or of any other text that is stored for operators.
 pub(super) const MAX_TEXT: usize = 200;
@@ -97,6 +98,9 @@ impl KeyInputs<'_> {
     fn without_tokens(&self, text: String) -> String {
         let header = self.cx.and_then(|cx| cx.connection().services().token_header.as_ref());
         let tokens = self.caller.into_iter().flat_map(|caller| caller.tokens(header));
+        // A connection may have presented its token after it opened.
+        let session = self.cx.and_then(Context::session);
+        let tokens = tokens.chain(session.as_ref().and_then(Session::own_token));
         // A text that happens to contain a very short token does not give it away.
         tokens.fold(text, |text, token| match token.len() >= 8 || text == token {
             true => text.replace(token, &mask(token)),
