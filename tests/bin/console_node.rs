@@ -2,10 +2,14 @@
 //!
 //! The token `operator-token` has the role `operator`. Any other that begins with `user-` names its user in hexadecimal.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use tokio::net::TcpListener;
-use wrpc::{Identity, Router, Server, limit::RedisStore, policy, unit};
+use wrpc::{
+    Context, Identity, Router, Server,
+    limit::{Quota, RedisStore},
+    policy, unit,
+};
 
 struct Shop;
 
@@ -26,6 +30,13 @@ impl Shop {
 
     #[procedure(rate_limit(name = "reviews", limit = 2, window = "1m", shadow))]
     fn review(&self) {}
+
+    #[procedure(rate_limit(name = "billed", limit = 9, window = "1 month", algorithm = "calendar", limit_with = plan))]
+    fn report(&self) {}
+}
+
+fn plan(_: &Context) -> Quota {
+    Quota::between(5, UNIX_EPOCH, UNIX_EPOCH + Duration::from_secs(3650 * 24 * 60 * 60))
 }
 
 fn identify(token: &str) -> Option<Identity> {

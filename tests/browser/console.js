@@ -113,6 +113,20 @@ it("plots what the other node allows, refuses and would refuse, and tells when t
   await page.getByText("The change could not be stored").waitFor();
 });
 
+it("does not claim to know what is left of a billing period", async (t) => {
+  const { page, hit } = await stage(t);
+  await signIn(page);
+  await page.getByRole("combobox", { name: "Policy" }).selectOption("billed");
+  await page.getByLabel("Address").fill("203.0.113.7");
+  await page.keyboard.press("Enter");
+  await page.locator("#found").getByRole("button", { name: "Numbers" }).click();
+  await page.keyboard.type("1\n");
+  await page.locator("#found").getByText("limit 1").waitFor();
+  await until(() => hit("report"), 429);
+  await page.locator("#found").getByText("own quota").waitFor();
+  assert.equal(await page.locator("#found").getByText("1 of 1 left").count(), 0);
+});
+
 it("on a phone and by keyboard, a caller's text stays text and a key stays hidden", async (t) => {
   const { page, hit } = await stage(t, 320);
   await tabTo(page, "[name=token]");

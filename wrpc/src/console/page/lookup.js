@@ -52,8 +52,9 @@ export async function inspectAgain() {
 function showStanding(row, policy, caller, { status, isShadow, capacity, remaining, waitMs, changes }) {
   const own = changes.find(({ effect }) => typeof effect === "object");
   const isSpared = isShadow && TONES[status] === "bad";
-  if (policy.hasQuotas && !own && ["allowed", "limited"].includes(status)) {
-    // Only the caller's own call can tell its quota, which may be far from the policy's numbers.
+  // Only the caller's own call can tell its quota, or the billing period in which even its own numbers are counted.
+  const isUnknown = policy.hasQuotas && (!own || policy.isCalendar);
+  if (isUnknown && ["allowed", "limited"].includes(status)) {
     const used = `has used at least ${number(capacity - remaining)} in the policy's window`;
     showRow(row, caller.label, joined(policy.name, used, "the application decides its quota"));
     showToned(find(".badge", row), "own quota", "plain");
@@ -62,7 +63,7 @@ function showStanding(row, policy, caller, { status, isShadow, capacity, remaini
     showRow(row, caller.label, joined(policy.name, left, remaining < capacity && waitMs && `more in ${span(waitMs)}`));
     showToned(find(".badge", row), isSpared ? `would be ${status}` : status, isSpared ? "warn" : TONES[status]);
   }
-  Object.assign(find("meter", row), { max: capacity, value: remaining, hidden: policy.hasQuotas && !own });
+  Object.assign(find("meter", row), { max: capacity, value: remaining, hidden: isUnknown });
   showChanges(find(".rows", row), changes, known.now);
   showButtons(row, `${caller.label} under ${policy.name}`, {
     Numbers: () => askForNumbers(policy, caller, own),
