@@ -7,7 +7,7 @@ use std::sync::{
 
 use axum::routing::post;
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, future::join_all};
 use serde_json::json;
 use wrpc::{
     Download, Result, Router, Upload,
@@ -17,7 +17,7 @@ use wrpc::{
 
 use super::{Rig, limit_headers, on_every_store, verdict};
 use crate::{
-    support::{LOCALHOST, eventually, http::Request, soon},
+    support::{LOCALHOST, eventually, http::Request, peer::settle, soon},
     transports::stage::{Stage, Transport},
 };
 
@@ -160,6 +160,47 @@ async fn a_limit_on_each_second_slows_a_transfer_down() {
         assert_eq!(received, expected);
     }
     assert_eq!(download.try_next().await.unwrap(), None);
+}
+
+#[tokio::test]
+async fn a_limit_on_bandwidth_admits_a_second_transfer_and_makes_it_wait() {
+    on_every_store(async |builder| {
+        let rig = Rig::new(builder.unit(Files::default())).await;
+        let client = wrpc::testing::connect(&rig.router, wrpc::Caller::from_address(LOCALHOST)).await.unwrap();
+        let (mut first, mut received) = (client.call::<Download>("files/paced", ()).await.unwrap(), 0);
+        while received < 100 << 10 {
+            received += soon(first.try_next()).await.unwrap().unwrap().len();
+        }
+        drop(first);
+        let paced = rig.router.limiter().limit_named("files/paced").unwrap();
+        eventually(async || !paced.peek(LOCALHOST).await.unwrap().is_allowed()).await;
+
+        let mut second = client.call::<Download>("files/paced", ()).await.unwrap();
+        settle().await;
+        assert!(second.try_next().now_or_never().is_none());
+        rig.at(1.0);
+        assert!(soon(second.try_next()).await.unwrap().is_some());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn transfers_that_run_at_once_share_what_is_left() {
+    on_every_store(async |builder| {
+        let rig = Rig::new(builder.unit(Files::default())).await;
+        let download = async |_| {
+            let client = wrpc::testing::connect(&rig.router, wrpc::Caller::from_address(LOCALHOST)).await.unwrap();
+            let Ok(mut file) = client.call::<Download>("files/zeros", json!({"size": LIMIT})).await else { return 0 };
+            let mut received = 0;
+            while let Ok(Some(chunk)) = file.try_next().await {
+                received += chunk.len() as u64;
+            }
+            received
+        };
+        let received: u64 = soon(join_all((0..8).map(download))).await.into_iter().sum();
+        assert!((1..=LIMIT + 8 * LIMIT / 16).contains(&received), "{received}");
+    })
+    .await;
 }
 
 #[tokio::test]

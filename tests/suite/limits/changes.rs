@@ -1,6 +1,9 @@
 //! Overrides, bans and exemptions that are made at run time.
 
-use std::{net::IpAddr, time::Duration};
+use std::{
+    net::IpAddr,
+    time::{Duration, SystemTime},
+};
 
 use axum::routing::get;
 use serde_json::json;
@@ -14,7 +17,7 @@ use wrpc::{
 use super::{MINUTE, Rig, Sender, code, on_every_store, per_minute, statuses, verdict};
 use crate::support::{
     LOCALHOST, eventually,
-    peer::{Journal, settle},
+    peer::{Journal, Peer, call, settle},
     redis::Redis,
 };
 
@@ -31,6 +34,14 @@ impl Api {
 
     #[procedure(rate_limit(name = "plan", limit = 1, window = "1m", key = "user", limit_with = plan))]
     fn planned(&self) {}
+
+    #[procedure(access = "public", rate_limit(name = "paced", limit = 1, window = "1s", wait = "1m"))]
+    fn paced(&self) {}
+
+    #[procedure(access = "public", concurrency_limit(name = "turns", limit = 1, wait = "1m"))]
+    async fn turn(&self, cx: &Context) {
+        cx.cancelled().await;
+    }
 
     #[subscription(access = "public", concurrency_limit(name = "feeds", limit = 1))]
     fn feed(&self) -> impl futures_util::Stream<Item = ()> {
@@ -150,6 +161,49 @@ impl Mailer {
     fn send(&self, to: String) {
         self.0.note(format_args!("{to}"));
     }
+}
+
+#[tokio::test]
+async fn a_ban_stops_the_calls_that_are_held() {
+    on_every_store(async |builder| {
+        let rig = Rig::new(builder.unit(Api)).await;
+        for (method, name) in [("api/paced", "paced"), ("api/turn", "turns")] {
+            let mut peer = Peer::new(&rig.router, Caller::from_address(LOCALHOST)).await;
+            for (id, method) in [(1, method), (2, method), (3, "plain/a")] {
+                peer.send(call(id, method, json!({}))).await;
+            }
+            while peer.recv().await["id"] != 3 {}
+            named(&rig, name).ban(LOCALHOST, None).await.unwrap();
+
+            rig.clock.advance(Duration::from_secs(1));
+            peer.send(json!({"type": "cancel", "id": 1})).await;
+            let mut answer = peer.recv().await;
+            if answer["id"] == 1 {
+                answer = peer.recv().await;
+            }
+            assert_eq!((&answer["id"], code(&answer)), (&json!(2), 403), "{method}");
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_reset_of_a_billing_period_reaches_what_another_node_counted_in_an_outage() {
+    let redis = Redis::start().await;
+    let policy = wrpc::policy!(name = "billed", limit = 100, window = "1 month", algorithm = "calendar");
+    let node = |store| Limiter::builder().store(store).build().unwrap().limit(policy).unwrap();
+    let store = wrpc::limit::RedisStore::connect(redis.url()).await.unwrap();
+    let (one, other) = (node(redis.store().await), node(store.clone()));
+    let start = SystemTime::now() - MINUTE;
+    let billed = || Subject::from(LOCALHOST).quota(Quota::between(1, start, start + MINUTE * 1440 * 30));
+
+    redis.pause();
+    assert!(other.check(billed()).await.unwrap().is_allowed());
+    redis.resume();
+    eventually(async || store.is_available()).await;
+    assert!(!other.peek(billed()).await.unwrap().is_allowed());
+    one.reset(billed()).await.unwrap();
+    eventually(async || other.peek(billed()).await.unwrap().is_allowed()).await;
 }
 
 #[tokio::test]

@@ -24,6 +24,9 @@ const STEP_TIME: Duration = Duration::from_secs(1);
 /// This much moves at once however little quota is left, so that a small answer is not cut short.
 const MIN_PIECE: u64 = 64 << 10;
 
+/// A transfer asks again after one part in this many of the quota that is left, since others may be using it too.
+const SHARES: u64 = 16;
+
 /// A transfer pauses for quota if the wait or the window is this short. Such a limit is one on bandwidth.
 const MAX_PAUSE: Duration = Duration::from_secs(1);
 
@@ -53,7 +56,7 @@ struct Account {
     /// How many of the call's bytes the store has been told of, and when.
     charged: u64,
     charged_at: Duration,
-    /// The count of bytes at which the quota is used up, by the store's last answer.
+    /// The count of bytes at which the call has used its share of what the store last had left.
     ceiling: u64,
 }
 
@@ -68,11 +71,19 @@ impl ByteCount {
         Arc::new(Self { core: Arc::clone(plan.core()), cx: cx.clone(), state: Mutex::default() })
     }
 
+    /// What admits the call. A limit on bandwidth is always used up while a transfer runs, so it admits a further call
+    /// for nothing and makes its bytes wait, unless they have moved already.
+    #[inline(never)]
+    pub(super) fn admission(&self, charge: Charge) -> Charge {
+        let paces = charge.rule.window() <= MAX_PAUSE && charge.rule.capacity_u64() > 0 && !charge.shadow;
+        if paces && self.state.lock().moved == 0 { charge.with_cost(0) } else { charge }
+    }
+
     /// Adds a limit that has admitted the call. An upload may have been read by then.
     pub(super) fn add(&self, limit: &Registered, charge: Charge, remaining: u64) {
         let charged = charge.cost_u64();
         // A shadow that could not make its key has a charge of nothing.
-        if charged == 0 {
+        if charged == 0 && charge.shadow {
             return;
         }
         self.state.lock().accounts.push(Account {
@@ -81,7 +92,7 @@ impl ByteCount {
             charge: charge.with_cost(0),
             charged,
             charged_at: self.core.clock.now(),
-            ceiling: if charge.shadow { u64::MAX } else { charged.saturating_add(remaining) },
+            ceiling: if charge.shadow { u64::MAX } else { charged.saturating_add(share(remaining)) },
         });
         self.flush();
     }
@@ -137,7 +148,7 @@ impl ByteCount {
         let (account, owed) = self.take_owed(index);
         let verdict = self.core.stores.settle(account.charge, None, owed, account.is_local, &self.core.clock).await?;
         if !account.charge.shadow {
-            let room = verdict.remaining.max(verdict.is_allowed().into());
+            let room = share(verdict.remaining).max(verdict.is_allowed().into());
             self.state.lock().accounts[index].ceiling = account.charged.saturating_add(room);
         }
         Ok((account, verdict))
@@ -170,6 +181,11 @@ impl ByteCount {
         self.core.report_refused(&decision, is_local, &KeyInputs::of(&self.cx, &args), self.core.clock.now());
         self.core.refusal(Some(&self.cx), &decision)
     }
+}
+
+/// How much of what is `left` one transfer may move before it asks again.
+fn share(left: u64) -> u64 {
+    (left / SHARES).max(2 * MIN_PIECE).min(left)
 }
 
 impl Meter for ByteMeter {

@@ -243,10 +243,22 @@ impl<'a> StageCharge<'a> {
             Ok(charge) => charge,
             Err(error) => return uncounted(error).map(Some),
         };
-        match self.core.adjust(&check.limit, quota, &mut charge) {
+        let standing = self.core.adjust(&check.limit, quota, &mut charge);
+        if check.counts_bytes() && check.deferred_until.is_none() {
+            charge = self.ledger.byte_count().admission(charge);
+        }
+        match standing {
             Standing::Counted => self.core.place(&check.limit, quota, charge).or_else(uncounted).map(Some),
             Standing::Exempt => Ok(None),
             Standing::Banned(wait) => Err(self.refuse_banned(check, charge, wait)),
+        }
+    }
+
+    /// Fails if the caller has been banned since `charge` was made, as while its call was held.
+    pub(super) fn check_ban(self, check: &Check, mut charge: Charge) -> Result<()> {
+        match self.core.adjust(&check.limit, None, &mut charge) {
+            Standing::Banned(wait) => Err(self.refuse_banned(check, charge, wait)),
+            Standing::Counted | Standing::Exempt => Ok(()),
         }
     }
 

@@ -95,6 +95,7 @@ impl StageCharge<'_> {
             let lease = self.core.leases(check.limit.is_local).prepare(charge.key);
             match self.request(&lease, check, &charge, arrived, patience).await {
                 Ok(Some(remaining)) => {
+                    self.check_ban(check, charge)?;
                     self.report_lease(check, charge, remaining);
                     self.ledger.keep_lease(lease);
                 }

@@ -202,12 +202,14 @@ impl Policy {
         Self { cost: Cost::Fixed(cost), ..self }
     }
 
-    /// Charges the bytes of a call's upload and download as they move, or under a layer those of the two bodies. A call
-    /// costs at least 1.
+    /// Charges the bytes of a call's upload and download as they move, or under a layer those of the two bodies.
     ///
-    /// A transfer that has used up the quota pauses if the window or the wait is a second at most, and otherwise fails
-    /// with a 429. It may pass the limit by 64 KiB. A shared store hears of it after each MiB or each second, and at its
-    /// end, so transfers that run at once may each pass the limit by that much.
+    /// With a window of a second at most, this limits bandwidth: further calls are admitted, and their transfers pause
+    /// until there is quota. With a longer one, a call costs at least 1, and a transfer that has used up the quota fails
+    /// with a 429, unless more comes within a second.
+    ///
+    /// A transfer may pass the limit by 64 KiB. It asks the store again after a sixteenth of what was left (from
+    /// 128 KiB to 1 MiB), so transfers that run at once may each pass the limit by that much.
     pub const fn cost_bytes(self) -> Self {
         Self { cost: Cost::Bytes, ..self }
     }

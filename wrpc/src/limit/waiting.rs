@@ -122,6 +122,8 @@ impl StageCharge<'_> {
                 Some(_) => self.hold(place.turn()).await?,
                 None => self.hold(clock.sleep_until(due)).await?,
             }
+            // A check's own charge comes after its count of undecided ones, and is the one to report.
+            entries().rev().try_for_each(|(check, charge)| self.check_ban(check, *charge))?;
         }
     }
 

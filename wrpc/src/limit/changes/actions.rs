@@ -60,8 +60,8 @@ impl Limit {
 
     /// Refuses the subject's calls under this policy with a 403, even if it is a shadow. It replaces an exemption.
     ///
-    /// Calls and streams that are open go on, and a consumer's messages wait. A ban with no expiry reports a wait of a
-    /// day.
+    /// Calls and streams that are open go on, a call that the policy holds is refused when its turn comes, and a
+    /// consumer's messages wait. A ban with no expiry reports a wait of a day.
     pub async fn ban<'a>(&self, subject: impl Into<Subject<'a>>, expiry: Option<Duration>) -> Result<()> {
         self.change(Some(subject.into()), Effect::Ban, expiry).await
     }

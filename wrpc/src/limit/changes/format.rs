@@ -1,15 +1,13 @@
 //! A change, and the other entries of the table that every node reads.
 
-use std::{
-    fmt,
-    time::{SystemTime, UNIX_EPOCH},
-};
+use std::{fmt, time::SystemTime};
 
 use serde::{Deserialize, Serialize};
 
 use super::Target;
 use crate::limit::{
     Keyspace, Override,
+    counters::calendar::unix_time,
     identity::{CallerId, Counted},
 };
 
@@ -22,6 +20,8 @@ pub(in crate::limit) enum Entry {
         node: String,
         policy: String,
         caller: CallerId,
+        /// The number of the bucket's period. Only the caller's own quota tells a billing period.
+        period: Option<u32>,
         /// Whether they also reset the other buckets of the policy that have refused the caller.
         is_whole: bool,
     },
@@ -76,5 +76,5 @@ impl fmt::Display for Target {
 }
 
 pub(in crate::limit) fn unix_millis(time: SystemTime) -> u64 {
-    time.duration_since(UNIX_EPOCH).map_or(0, |time| time.as_millis() as u64)
+    unix_time(time).as_millis() as u64
 }

@@ -38,15 +38,17 @@ impl LimiterCore {
             self.stores.pick(*is_local).reset(charge, self.clock.now()).await.map_err(unavailable)?;
             self.recent.remove(&charge.key);
         }
-        let entry = Entry::Reset { node: self.replica.node.clone(), policy: policy.to_owned(), caller, is_whole };
+        let (node, period) = (self.replica.node.clone(), buckets.iter().find_map(|(charge, _)| charge.period_number()));
+        let entry = Entry::Reset { node, policy: policy.to_owned(), caller, period, is_whole };
         self.announce(&format!("reset:{caller}:{policy}"), &entry, KEEP_RESET).await;
         Ok(())
     }
 
     /// Follows another node's reset.
-    pub(super) fn forget(&self, policy: &str, caller: CallerId, is_whole: bool) {
+    pub(super) fn forget(&self, policy: &str, caller: CallerId, period: Option<u32>, is_whole: bool) {
         let Ok(limit) = self.registry.find(policy) else { return };
         let (own, now) = (self.charge_of(&limit, caller).0, self.clock.now());
+        let own = period.map_or(own, |number| own.in_period_number(number));
         self.stores.forget(&own, now);
         self.recent.remove(&own.key);
         for (charge, is_local) in if is_whole { self.recent.buckets_of(policy, caller) } else { Vec::new() } {

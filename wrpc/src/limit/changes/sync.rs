@@ -181,8 +181,8 @@ impl LimiterCore {
         for entry in entries {
             match entry {
                 Entry::Change(change) => changes.push(change),
-                Entry::Reset { node, policy, caller, is_whole } if node != self.replica.node => {
-                    self.forget(&policy, caller, is_whole);
+                Entry::Reset { node, policy, caller, period, is_whole } if node != self.replica.node => {
+                    self.forget(&policy, caller, period, is_whole);
                 }
                 Entry::Reset { .. } => {}
                 Entry::Watch => self.report_activity(),

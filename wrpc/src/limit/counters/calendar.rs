@@ -122,6 +122,16 @@ impl Charge {
         self.period.map_or(self.key, |period| self.key.toggle_period(period.number))
     }
 
+    /// What tells the charge's period from the others of its policy, on any node.
+    pub(in crate::limit) fn period_number(&self) -> Option<u32> {
+        self.period.map(|period| period.number)
+    }
+
+    /// A charge on the same caller's counter for the period with this number, of which nothing else is known.
+    pub(in crate::limit) fn in_period_number(self, number: u32) -> Self {
+        Self { key: self.key_across_periods().toggle_period(number), period: None, ..self }
+    }
+
     /// The time from `now` to the end of the charge's period, if it has one.
     #[inline]
     pub(in crate::limit) fn period_left(&self, now: Duration) -> Option<Duration> {
