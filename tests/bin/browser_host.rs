@@ -228,7 +228,7 @@ impl Lab {
     }
 
     #[subscription]
-    fn presence(&self, cx: &Context, room: String) -> impl Stream<Item = Result<PresenceEvent<String>>> {
+    fn presence(&self, cx: &Context, room: String) -> impl Stream<Item = PresenceEvent<String>> {
         cx.rooms().watch_presence(&room)
     }
 

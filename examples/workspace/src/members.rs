@@ -108,7 +108,7 @@ impl Members {
 
     /// Shows the caller as online while it is open, and tells who else is.
     #[subscription(max_open = 20)]
-    fn online(&self, cx: &Context, org: u32) -> Result<impl Stream<Item = wrpc::Result<PresenceEvent<()>>>> {
+    fn online(&self, cx: &Context, org: u32) -> Result<impl Stream<Item = PresenceEvent<()>>> {
         cx.track(&room(org), ())?;
         Ok(cx.rooms().watch_presence(&room(org)))
     }

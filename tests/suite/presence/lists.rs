@@ -2,7 +2,7 @@
 
 use futures_util::{FutureExt, StreamExt};
 use serde_json::{Value, json};
-use wrpc::{Bounds, Context, PresenceEvent, Result, Stream, schema::Api, unit};
+use wrpc::{Bounds, Context, PresenceEvent, Stream, schema::Api, unit};
 
 use super::{Cluster, ROOM, connect, listed, team, track, tracked};
 use crate::support::{
@@ -78,15 +78,15 @@ async fn a_guest_becomes_the_user_that_it_signs_in_as_and_leaves_with_that_sessi
 async fn a_watcher_that_falls_behind_gets_the_list_again() {
     let node = team::builder().build().unwrap();
     let (mut ada, mut watcher) = (tracked(&node, "ada", 0).await, node.rooms().watch_presence::<u32>(ROOM));
-    assert!(matches!(watcher.next().await, Some(Ok(PresenceEvent::List { .. }))));
+    assert!(matches!(watcher.next().await, Some(PresenceEvent::List { .. })));
     for number in 1..=257 {
         track(&mut ada, number).await;
     }
-    let Some(Ok(PresenceEvent::List { members })) = watcher.next().await else { panic!("no list") };
+    let Some(PresenceEvent::List { members }) = watcher.next().await else { panic!("no list") };
     assert_eq!(members[0].data, 257);
     assert!(watcher.next().now_or_never().is_none());
     ada.call("team/leave", json!({})).await;
-    assert_eq!(soon(watcher.next()).await.unwrap().unwrap(), PresenceEvent::Leave { id: "@ada".into() });
+    assert_eq!(soon(watcher.next()).await.unwrap(), PresenceEvent::Leave { id: "@ada".into() });
 }
 
 #[tokio::test]
@@ -107,7 +107,23 @@ async fn what_is_past_a_bound_is_refused_and_changes_nothing() {
     assert_eq!(refusal(&try_track("ninth", json!(0)).await), (429, "too_many_rooms"));
     ada.call("team/leave", json!({})).await;
     assert!(try_track(ROOM, json!("x".repeat(2000))).await["error"].is_null());
-    assert_eq!(node.rooms().presence::<u8>(ROOM).await.unwrap_err().code(), 500);
+}
+
+#[tokio::test]
+async fn a_member_whose_data_has_another_type_is_left_out_and_ends_nobodys_stream() {
+    let node = team::builder().build().unwrap();
+    let (_ada, mut bob) = (tracked(&node, "ada", 1).await, tracked(&node, "bob", "old").await);
+    assert_eq!(json!(node.rooms().presence::<u8>(ROOM).await), json!([member("ada", 1)]));
+    let mut watcher = node.rooms().watch_presence::<u8>(ROOM);
+    let mut next = async || json!(soon(watcher.next()).await);
+    assert_eq!(next().await, json!({"type": "list", "members": [member("ada", 1)]}));
+    // A float that is not finite is written as `null`.
+    for data in [json!("older"), json!(2), json!(f32::INFINITY), json!(3)] {
+        track(&mut bob, data).await;
+    }
+    assert_eq!(next().await, json!({"type": "join", "member": member("bob", 2)}));
+    assert_eq!(next().await, json!({"type": "leave", "id": "@bob"}));
+    assert_eq!(next().await, json!({"type": "join", "member": member("bob", 3)}));
 }
 
 #[derive(serde::Serialize, serde::Deserialize, schemars::JsonSchema)]
@@ -120,7 +136,7 @@ struct Board;
 #[unit(schema)]
 impl Board {
     #[subscription]
-    fn cursors(&self, cx: &Context) -> impl Stream<Item = Result<PresenceEvent<Cursor>>> {
+    fn cursors(&self, cx: &Context) -> impl Stream<Item = PresenceEvent<Cursor>> {
         cx.rooms().watch_presence("board")
     }
 }

@@ -104,6 +104,24 @@ async fn a_lost_eviction_is_recovered_from_its_origin_or_from_any_other_node() {
 }
 
 #[tokio::test]
+async fn a_node_that_has_missed_the_end_of_its_only_peer_closes_its_connections_in_rooms() {
+    let (cluster, [east, west]) = Cluster::start().await;
+    let mut ada = tracked(&west, "ada", 1).await;
+    cluster.pass(20).await;
+    lose(&west, 100);
+    evict(&east, "ada").await;
+    cut_off(&east, true);
+    cluster.pass(3).await;
+    lose(&west, 0);
+    cluster.pass(14).await;
+    assert_closed(&mut ada).await;
+
+    let mut bob = tracked(&west, "bob", 1).await;
+    cluster.pass(30).await;
+    bob.quiet().await;
+}
+
+#[tokio::test]
 async fn a_late_eviction_does_not_silently_undo_a_later_join() {
     let (cluster, [east, west]) = Cluster::start().await;
     lose(&west, 100);

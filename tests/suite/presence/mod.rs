@@ -74,7 +74,7 @@ fn say(node: &Router, text: &str) {
 
 /// Each member's data by its user.
 async fn listed(node: &Router) -> Value {
-    let members = soon(node.rooms().presence::<Value>(ROOM)).await.unwrap();
+    let members = soon(node.rooms().presence::<Value>(ROOM)).await;
     members.into_iter().map(|member| (member.user.unwrap_or(member.id), member.data)).collect()
 }
 

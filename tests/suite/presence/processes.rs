@@ -1,6 +1,6 @@
 //! Three node processes on a real broker and the system's clock, through lost messages, a restart and a `kill -9`.
 
-use std::{net::SocketAddr, process::Stdio};
+use std::{net::SocketAddr, process::Stdio, time::Duration};
 
 use serde_json::{Value, json};
 use tokio::{
@@ -40,6 +40,11 @@ impl Node {
         let mut answer = self.control.call(method, args).await;
         assert!(answer["error"].is_null(), "{method}: {answer}");
         answer["result"].take()
+    }
+
+    async fn signal(&self, name: &str) {
+        let kill = format!("kill -{name} {}", self.child.id().unwrap());
+        assert!(Command::new("sh").args(["-c", &kill]).status().await.unwrap().success());
     }
 
     async fn admit(&self, user: &str) -> Member {
@@ -128,6 +133,18 @@ async fn survive(url: &str, restart_broker: impl AsyncFnOnce()) {
 async fn on_redis() {
     let mut redis = Redis::start().await;
     survive(&redis.url(), async || redis.restart().await).await;
+}
+
+#[tokio::test]
+async fn a_node_that_was_paused_for_long_closes_its_connections_in_rooms() {
+    let redis = Redis::start().await;
+    let mut node = Node::start(&redis.url()).await;
+    let Member(mut ada) = node.admit("ada").await;
+    node.signal("STOP").await;
+    tokio::time::sleep(Duration::from_secs(17)).await;
+    node.signal("CONT").await;
+    assert_eq!(ada.close_code().await, 1013);
+    assert_eq!(node.call("team/say", json!({"text": "secret"})).await, 0);
 }
 
 #[tokio::test]

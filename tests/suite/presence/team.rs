@@ -57,7 +57,7 @@ impl Team {
 
     /// Shows the caller for as long as it watches.
     #[subscription]
-    fn online(&self, cx: &Context, data: Value) -> Result<impl Stream<Item = Result<PresenceEvent<Value>>>> {
+    fn online(&self, cx: &Context, data: Value) -> Result<impl Stream<Item = PresenceEvent<Value>>> {
         cx.track(ROOM, data)?;
         Ok(cx.rooms().watch_presence(ROOM))
     }
@@ -68,7 +68,7 @@ impl Team {
     }
 
     #[procedure]
-    async fn list(&self, cx: &Context) -> Result<Vec<Presence<Value>>> {
+    async fn list(&self, cx: &Context) -> Vec<Presence<Value>> {
         cx.rooms().presence(ROOM).await
     }
 

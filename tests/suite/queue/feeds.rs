@@ -8,7 +8,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use wrpc::{
     Clock, Context, DurableLog, Feed, Result, Router, Tracked,
     broker::{MemoryBroker, Queues},
-    cluster::MemoryBackplane,
+    cluster::{Backplane, MemoryBackplane, NatsBackplane, RedisBackplane},
     unit,
 };
 
@@ -264,11 +264,25 @@ async fn a_value_of_an_earlier_type_ends_a_resume_and_locks_nobody_out() {
 
 #[tokio::test]
 async fn a_router_that_cannot_share_its_logs_says_so() {
-    let several = Router::builder().backplane(MemoryBackplane::default()).build().unwrap();
-    for (router, advice) in [(several, "`.queues(..)`"), (node(Durable::default()), "keeps no event logs")] {
-        let error = router.event_log(NUMBERS, "").push(&0).await.unwrap_err();
-        assert!(format!("{error:?}").contains(advice), "{error:?}");
+    let error = node(Durable::default()).event_log(NUMBERS, "").push(&0).await.unwrap_err();
+    assert!(format!("{error:?}").contains("use Redis or NATS"), "{error:?}");
+}
+
+#[tokio::test]
+async fn nodes_with_no_shared_broker_use_their_backplane() {
+    let (redis, nats) = (Redis::start().await, Nats::start().await);
+    let backplanes: [Arc<dyn Backplane>; 3] = [
+        Arc::new(MemoryBackplane::new()),
+        Arc::new(RedisBackplane::connect(&redis.url(), "wrpc").await.unwrap()),
+        Arc::new(NatsBackplane::new(nats.broker().await, "wrpc")),
+    ];
+    for backplane in backplanes {
+        let builder = || Router::builder().backplane(Arc::clone(&backplane));
+        let [here, there] = [builder(), builder().queues(MemoryBroker::new())].map(|node| node.build().unwrap());
+        let ids = push_all(&here.event_log(NUMBERS, ""), 0..3).await;
+        assert_eq!(resume(&there.event_log(NUMBERS, ""), &ids[0], 2).await, Ok(vec![1, 2]));
     }
+    assert_eq!(redis.query::<u32>("XLEN wrpc:log:v1:numbers/").await, 3, "a broker that is added later finds the log");
 }
 
 #[tokio::test]

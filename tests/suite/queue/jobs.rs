@@ -34,11 +34,14 @@ struct Address {
 }
 
 /// Only another program sends it, so it has no `Serialize`.
-#[derive(Deserialize)]
+#[derive(Clone, Deserialize)]
 struct Foreign;
 
 #[derive(Deserialize)]
 struct Name<'a>(#[expect(dead_code)] Cow<'a, str>);
+
+#[derive(Deserialize, Serialize)]
+struct Title<'a>(Cow<'a, str>);
 
 #[derive(Clone, Default)]
 struct Mail {
@@ -71,6 +74,14 @@ impl Mail {
     #[consumer(queue = "foreign")]
     fn foreign<'a>(&self, _one: Foreign, _more: &'a [Foreign], _name: Name<'a>, #[serde(flatten)] _rest: Foreign) {}
 
+    #[consumer(queue = "foreign-elided")]
+    fn foreign_elided(&self, _name: Name, _names: &[Name], _all: Cow<[Foreign]>) {}
+
+    #[consumer(queue = "elided")]
+    fn elided(&self, title: Title, body: &[u8]) {
+        self.journal.note(format!("{} {body:?}", title.0));
+    }
+
     #[consumer(queue = "foreign-whole")]
     fn foreign_whole(&self, #[args] _all: Foreign) {}
 
@@ -93,6 +104,9 @@ impl<T: serde::de::DeserializeOwned + ToString> Echo<T> {
     fn echo(&self, #[garde(skip)] value: T) {
         self.0.note(value);
     }
+
+    #[consumer(queue = "echo-all")]
+    fn echo_all(&self, #[garde(skip)] _values: &[T]) {}
 }
 
 fn start(queues: impl Queues) -> (Router, Mail) {
@@ -111,9 +125,11 @@ async fn a_handle_sends_what_its_consumer_takes() {
     Mail::flat_queue(publisher).publish("bo".into(), oslo()).await.unwrap();
     Mail::tick_queue(publisher).publish().await.unwrap();
     Echo::<u8>::echo_queue(publisher).publish(7).await.unwrap();
-    let mut lines = mail.journal.take(5).await;
+    let title = String::from("local");
+    Mail::elided_queue(publisher).publish(Title(title.as_str().into()), b"a").await.unwrap();
+    let mut lines = mail.journal.take(6).await;
     lines.sort();
-    assert_eq!(lines, ["7", "Oslo", r#"ada [1, 2] Some("none") #1"#, "bo in Oslo", "tick"]);
+    assert_eq!(lines, ["7", "Oslo", r#"ada [1, 2] Some("none") #1"#, "bo in Oslo", "local [97]", "tick"]);
     assert_eq!(Mail::foreign_queue(publisher).name(), "foreign");
 }
 
@@ -243,6 +259,30 @@ async fn the_delayed_messages_of_a_queue_are_bounded() {
     assert_eq!(std::mem::replace(&mut config.max_messages, 1), 100_000);
     jetstream.update_stream(config).await.unwrap();
     assert_eq!(publisher.publish_after(DAY, "mail", &()).await.unwrap_err().code(), 503);
+}
+
+#[tokio::test]
+async fn the_dead_letters_of_a_queue_are_bounded_and_none_makes_room() {
+    let (redis, nats) = (Redis::start().await, Nats::start().await);
+    let fill = "for n = 1, 999999 do redis.call('XADD', KEYS[1], n, 'body', '') end";
+    let mut socket = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
+    redis::cmd("EVAL").arg(fill).arg(1).arg("wrpc:queue:{mail.dlq}").exec(&mut socket).unwrap();
+    let brokers = [connect(&redis.url()).await, connect(&nats.url()).await];
+    for broker in &brokers {
+        broker.publish("mail.dlq", Message::new("last")).await.unwrap();
+    }
+    let jetstream = nats.jetstream().await;
+    let mut config = jetstream.get_stream("wrpc_mail~2Edlq").await.unwrap().cached_info().config.clone();
+    assert_eq!(std::mem::replace(&mut config.max_messages, 1), 1_000_000);
+    jetstream.update_stream(config).await.unwrap();
+
+    for broker in brokers {
+        let publisher = Publisher::new(broker);
+        let oldest = publisher.queue("mail").dead_letters(None).await.unwrap().remove(0);
+        assert_eq!(publisher.publish("mail.dlq", &()).await.unwrap_err().code(), 503);
+        assert!(publisher.queue("mail").discard(&oldest.id).await.unwrap());
+        publisher.publish("mail.dlq", &()).await.unwrap();
+    }
 }
 
 #[tokio::test]

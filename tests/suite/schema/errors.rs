@@ -76,7 +76,7 @@ impl Issues {
     }
 
     #[subscription]
-    fn viewers(&self, cx: &Context) -> impl Stream<Item = wrpc::Result<wrpc::PresenceEvent<Point>>> {
+    fn viewers(&self, cx: &Context) -> impl Stream<Item = wrpc::PresenceEvent<Point>> {
         cx.rooms().watch_presence("issues")
     }
 }

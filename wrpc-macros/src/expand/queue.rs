@@ -1,13 +1,10 @@
 //! The typed handle of a consumer's queue.
 
-use proc_macro2::{TokenStream, TokenTree};
-use syn::ext::IdentExt;
+use proc_macro2::TokenStream;
+use syn::{ext::IdentExt, spanned::Spanned};
 
 use super::{client, ident_at};
-use crate::{
-    model::{Form, Holder, Member, Param, Signature, Unit},
-    tokens,
-};
+use crate::model::{Form, Member, Param, Signature, Unit};
 
 pub(super) fn handle(unit: &Unit, member: &Member, signature: &Signature) -> Option<TokenStream> {
     let queue = &member.consumer.as_ref().filter(|_| matches!(unit.form, Form::Standalone))?.queue.value;
@@ -17,15 +14,16 @@ pub(super) fn handle(unit: &Unit, member: &Member, signature: &Signature) -> Opt
         "The queue `{queue}`. Its `publish` and `publish_after` take the arguments of `{}`.",
         member.method.unraw()
     );
-    let (inputs, args) = (client::inputs(unit, signature), client::arguments(unit, signature));
-    let serializable: TokenStream = client::sent(signature).filter_map(|param| serializable(unit, param)).collect();
+    let (inputs, serializable): (Vec<_>, Vec<_>) = client::sent(signature).map(|param| input(unit, param)).unzip();
+    let args = client::arguments(unit, signature);
     let mut borrowing = unit.generics.clone();
     borrowing.params.insert(0, syn::parse_quote!('__queue));
     let borrowing = borrowing.split_for_impl().0;
     Some(code! {
         #cfgs
-        #[allow(dead_code, private_bounds, private_interfaces, unnameable_types, unreachable_pub)]
-        #[allow(clippy::too_many_arguments, clippy::multiple_inherent_impl)]
+        #[allow(dead_code, private_bounds, private_interfaces, unnameable_types, unreachable_pub, unused_lifetimes)]
+        #[allow(clippy::extra_unused_lifetimes, clippy::multiple_inherent_impl, clippy::too_many_arguments)]
+        #[allow(clippy::trait_duplication_in_bounds, clippy::type_complexity, clippy::type_repetition_in_bounds)]
         const _: () = {
             /// The typed handle of a queue.
             pub struct TypedQueue<'__queue, __Unit>(__wrpc::queue::Queue<'__queue>, ::core::marker::PhantomData<fn() -> __Unit>);
@@ -39,14 +37,18 @@ pub(super) fn handle(unit: &Unit, member: &Member, signature: &Signature) -> Opt
 
             impl #borrowing TypedQueue<'__queue, #ty> #bounds {
                 /// Queues a message, and returns once the broker has stored it.
-                pub fn publish(&self, #inputs) -> __wrpc::queue::Publishing<'__queue> where #serializable {
+                pub fn publish<'__args>(&self, #(#inputs),*) -> __wrpc::queue::Publishing<'__queue>
+                where
+                    #(#serializable)*
+                {
                     __wrpc::queue::publish(self.0, __wrpc::Duration::ZERO, #args)
                 }
 
                 /// Queues a message that the broker keeps until `delay` has passed.
-                pub fn publish_after(&self, __delay: __wrpc::Duration, #inputs) -> __wrpc::queue::Publishing<'__queue>
+                pub fn publish_after<'__args>(&self, __delay: __wrpc::Duration, #(#inputs),*)
+                    -> __wrpc::queue::Publishing<'__queue>
                 where
-                    #serializable
+                    #(#serializable)*
                 {
                     __wrpc::queue::publish(self.0, __delay, #args)
                 }
@@ -63,17 +65,12 @@ pub(super) fn handle(unit: &Unit, member: &Member, signature: &Signature) -> Opt
     })
 }
 
-/// Asks for `Serialize` only where a message is published, since a consumer of another program's messages needs none.
+/// Returns a parameter of `publish`, and its bound.
 ///
-/// The compiler leaves a bound with `for<..>` to the callers, even if it names no parameter.
-fn serializable(unit: &Unit, param: &Param) -> Option<TokenStream> {
-    let (Holder::Owned(ty) | Holder::Slice(ty) | Holder::Borrowed(ty)) = &param.passing.holder else { return None };
-    // `Cow<str>` hides a lifetime, which a bound may not do.
-    let is_cow = |token: &TokenTree| matches!(token, TokenTree::Ident(ident) if ident == "Cow");
-    if client::has_writer(param) || tokens::find(ty, &is_cow).is_some() {
-        return None;
-    }
-    let ty = tokens::replace(ty, &|name, is_lifetime| (is_lifetime && name == "_").then(|| code!(__any)));
-    let ty = client::concrete(unit, ty);
-    Some(code!(for<'__any> #ty: __wrpc::serde::Serialize,))
+/// A consumer of another program's messages needs no `Serialize`. The compiler leaves a bound to the callers if it names
+/// one of the method's lifetimes, so each type is written with `'__args`.
+fn input(unit: &Unit, param: &Param) -> (TokenStream, Option<TokenStream>) {
+    let (ident, ty) = (&param.ident, client::input_type(unit, param));
+    let ty = code_at!(param.written.span() => __wrpc::queue::Borrowing<'__args, fn(&()) -> #ty>);
+    (code!(#ident: #ty), (!client::has_writer(param)).then(|| code!(#ty: __wrpc::serde::Serialize,)))
 }

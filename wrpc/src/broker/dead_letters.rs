@@ -5,12 +5,18 @@ use crate::Result;
 
 pub(crate) const DEAD_REASON: &str = "x-wrpc-dead-reason";
 pub(crate) const DEAD_ATTEMPTS: &str = "x-wrpc-dead-attempts";
+/// How many dead letters Redis and NATS keep of one queue. Past that, a message that fails stays in its own queue.
+#[cfg(any(feature = "nats", feature = "redis"))]
+pub(super) const MAX_DEAD_LETTERS: i64 = 1_000_000;
 const PAGE: usize = 100;
 
 /// A queue whose dead letters can be listed, put back and discarded.
 ///
 /// [`Publisher::queue`] gives one by its name. The [typed handle](crate::consumer#the-typed-handle) of a consumer has
 /// these methods too.
+///
+/// Redis and NATS keep a million dead letters of a queue, and drop none. Past that, a message that fails is logged as an
+/// error and stays with its consumer, which stalls until letters are put back or discarded.
 ///
 /// ```
 /// /// Gives all the mail that failed another chance.

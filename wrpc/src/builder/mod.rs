@@ -195,7 +195,7 @@ impl RouterBuilder {
         BuildError::check(mistakes)?;
 
         let (members, memory_queues) = (self.members(&limiter, plans), queue::register(&publisher, consumed)?);
-        let tails = Tails::new(&publisher, self.backplane.is_some(), &self.clock);
+        let tails = Tails::new(&publisher, self.backplane.as_deref(), &self.clock);
         let relay = self.backplane.map(|backplane| Relay::start(backplane, &self.clock));
         let services = Services {
             sessions: Sessions::new(self.sessions, &self.clock, relay.clone()),

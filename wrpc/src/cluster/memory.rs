@@ -9,7 +9,10 @@ use futures_util::{
 use tokio::sync::broadcast::{self, error::RecvError};
 
 use super::Backplane;
-use crate::Result;
+use crate::{
+    Result,
+    broker::{LogStore, MemoryBroker, Queues},
+};
 
 /// How many messages wait for a subscription. Past that it loses the oldest.
 const MAX_UNREAD: usize = 1024;
@@ -26,12 +29,16 @@ const MAX_UNREAD: usize = 1024;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
-pub struct MemoryBackplane(broadcast::Sender<Bytes>);
+pub struct MemoryBackplane {
+    channel: broadcast::Sender<Bytes>,
+    /// Keeps the event logs.
+    broker: MemoryBroker,
+}
 
 impl MemoryBackplane {
     /// Creates a channel that only its clones share.
     pub fn new() -> Self {
-        Self(broadcast::Sender::new(MAX_UNREAD))
+        Self { channel: broadcast::Sender::new(MAX_UNREAD), broker: MemoryBroker::new() }
     }
 }
 
@@ -45,13 +52,13 @@ impl Backplane for MemoryBackplane {
     fn publish(&self, message: Bytes) -> BoxFuture<'_, Result<()>> {
         Box::pin(async move {
             // Sending fails only if there are no subscribers.
-            drop(self.0.send(message));
+            drop(self.channel.send(message));
             Ok(())
         })
     }
 
     fn subscribe(&self) -> BoxFuture<'_, Result<BoxStream<'static, Bytes>>> {
-        let messages = stream::unfold(self.0.subscribe(), async |mut receiver| {
+        let messages = stream::unfold(self.channel.subscribe(), async |mut receiver| {
             loop {
                 match receiver.recv().await {
                     Ok(message) => return Some((message, receiver)),
@@ -61,5 +68,9 @@ impl Backplane for MemoryBackplane {
             }
         });
         Box::pin(async { Ok(messages.boxed()) })
+    }
+
+    fn logs(&self) -> Option<LogStore> {
+        self.broker.logs()
     }
 }

@@ -43,7 +43,7 @@ pub(crate) use relay::Relay;
 
 #[cfg(feature = "redis")]
 pub use self::redis::RedisBackplane;
-use crate::{Error, Result, util::LogThrottle};
+use crate::{Error, Result, broker::LogStore, util::LogThrottle};
 
 /// One channel on which every node receives the messages of every node, its own included.
 ///
@@ -56,6 +56,12 @@ pub trait Backplane: Send + Sync + 'static {
 
     /// The messages that are published from the moment that this returns. The stream may end if its connection breaks.
     fn subscribe(&self) -> BoxFuture<'_, Result<BoxStream<'static, Bytes>>>;
+
+    /// Returns the event logs on the same server.
+    #[doc(hidden)]
+    fn logs(&self) -> Option<LogStore> {
+        None
+    }
 }
 
 impl<B: Backplane + ?Sized> Backplane for Arc<B> {
@@ -65,6 +71,10 @@ impl<B: Backplane + ?Sized> Backplane for Arc<B> {
 
     fn subscribe(&self) -> BoxFuture<'_, Result<BoxStream<'static, Bytes>>> {
         B::subscribe(self)
+    }
+
+    fn logs(&self) -> Option<LogStore> {
+        B::logs(self)
     }
 }
 

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
 use super::Backplane;
 use crate::{
     Result,
-    broker::{NatsBroker, nats::token},
+    broker::{LogStore, NatsBroker, Queues, nats::token},
 };
 
 /// A [`Backplane`] on core NATS, which shares a [`NatsBroker`]'s connection.
@@ -40,5 +40,9 @@ impl Backplane for NatsBackplane {
 
     fn subscribe(&self) -> BoxFuture<'_, Result<BoxStream<'static, Bytes>>> {
         Box::pin(async { Ok(self.broker.subscribe(self.subject.clone()).await?.map(|message| message.body).boxed()) })
+    }
+
+    fn logs(&self) -> Option<LogStore> {
+        self.broker.logs()
     }
 }

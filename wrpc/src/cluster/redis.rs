@@ -8,6 +8,7 @@ use futures_util::{StreamExt, future::BoxFuture, stream::BoxStream};
 use super::Backplane;
 use crate::{
     Result, ResultExt,
+    broker::{LogStore, Queues, RedisBroker},
     redis::{Connection, cannot_connect},
 };
 
@@ -22,6 +23,7 @@ use crate::{
 #[derive(Clone)]
 pub struct RedisBackplane {
     connection: Connection,
+    namespace: String,
     channel: String,
 }
 
@@ -42,7 +44,8 @@ impl RedisBackplane {
 
     pub(crate) fn new(connection: Connection, namespace: &str, purpose: &str) -> Self {
         // Unlike keys, channels are common to all of a server's databases.
-        Self { channel: format!("{namespace}:{purpose}:{}", connection.database()), connection }
+        let channel = format!("{namespace}:{purpose}:{}", connection.database());
+        Self { connection, namespace: namespace.to_owned(), channel }
     }
 }
 
@@ -60,6 +63,10 @@ impl Backplane for RedisBackplane {
             let messages = self.connection.subscribe(&self.channel).await.or_internal()?;
             Ok(messages.map(|message| Bytes::copy_from_slice(message.get_payload_bytes())).boxed())
         })
+    }
+
+    fn logs(&self) -> Option<LogStore> {
+        RedisBroker::new(self.connection.clone(), &self.namespace).logs()
     }
 }
 

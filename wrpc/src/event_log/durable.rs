@@ -79,8 +79,10 @@ impl<T> Feed<T> {
 
 /// An [`EventLog`](super::EventLog) that all nodes share and that outlives them, from [`Context::event_log`].
 ///
-/// It is kept by the router's [broker](crate::RouterBuilder::queues): in Redis Streams, in JetStream, or in memory if the
-/// router has none. A subscriber can resume on any node, and misses no value and sees none twice. Failing that, it gets a
+/// It is kept in Redis Streams or JetStream, on the server of the router's [broker](crate::RouterBuilder::queues) or
+/// else of its [backplane](crate::RouterBuilder::backplane). A router with neither keeps it in memory.
+///
+/// A subscriber can resume on any node, and misses no value and sees none twice. Failing that, it gets a
 /// 410 with the reason `cannot_resume`: what it missed is past the [`Feed`]'s retention, the broker has lost it, or it is
 /// no longer a valid `T`.
 ///

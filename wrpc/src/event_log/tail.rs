@@ -31,6 +31,7 @@ use crate::{
         memory::logs::MemoryLogs,
         unavailable,
     },
+    cluster::Backplane,
     util::{LogThrottle, Task},
 };
 
@@ -45,8 +46,8 @@ const JOIN_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The logs that one router follows.
 pub(crate) struct Tails {
-    /// The broker's logs, or why the router has none.
-    logs: Result<Arc<dyn Logs>, &'static str>,
+    /// A router whose broker or backplane is the user's own may have none.
+    logs: Option<Arc<dyn Logs>>,
     clock: Clock,
     by_name: Mutex<HashMap<String, Arc<Tail>>>,
     reads: Arc<Semaphore>,
@@ -78,14 +79,15 @@ struct State {
 }
 
 impl Tails {
-    pub(crate) fn new(publisher: &Publisher, has_backplane: bool, clock: &Clock) -> Arc<Self> {
-        let logs = match publisher.queues() {
-            Some(queues) => (queues.logs().map(|store| store.0)).ok_or(
-                "this router's broker keeps no event logs: only `RedisBroker`, `NatsBroker` and `MemoryBroker` do",
-            ),
-            None if has_backplane => Err("this router is one of several nodes, which would each have an event log of \
-                 their own: give it a `RedisBroker` or `NatsBroker` with `.queues(..)`"),
-            None => Ok(Arc::new(MemoryLogs::default()) as _),
+    pub(crate) fn new(publisher: &Publisher, backplane: Option<&dyn Backplane>, clock: &Clock) -> Arc<Self> {
+        let queues = publisher.queues();
+        // A broker in memory comes last, since each node may have its own.
+        let store = (queues.filter(|queues| queues.in_memory().is_none()).and_then(|queues| queues.logs()))
+            .or_else(|| backplane?.logs())
+            .or_else(|| queues?.logs());
+        let logs = match store {
+            None if queues.is_none() && backplane.is_none() => Some(Arc::new(MemoryLogs::default()) as _),
+            store => store.map(|store| store.0),
         };
         let (by_name, listener) = Default::default();
         let reads = Arc::new(Semaphore::new(MAX_READS));
@@ -93,7 +95,11 @@ impl Tails {
     }
 
     pub(super) fn logs(&self) -> Result<&Arc<dyn Logs>> {
-        self.logs.as_ref().map_err(|why| Error::internal(*why))
+        self.logs.as_ref().ok_or_else(|| {
+            Error::internal(
+                "neither this router's broker nor its backplane keeps event logs: use Redis or NATS for one",
+            )
+        })
     }
 
     /// The time since the Unix epoch.

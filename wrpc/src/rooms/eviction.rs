@@ -44,7 +44,7 @@ pub(super) struct Recent(VecDeque<Arc<Eviction>>);
 /// state, and lets the caller stay or come back.
 ///
 /// Each returns once the other nodes have confirmed it, or after 2 seconds. A node that has lost the message recovers it
-/// from any other. If it cannot for 15 seconds, or is cut off from the backplane for that long, it closes its connections
+/// from any other. If it cannot for 15 seconds, or is paused or cut off for that long, it closes its connections
 /// that are in rooms, and runs the guards of all other subscriptions again.
 ///
 /// It is a 503 if this node cannot reach the backplane. The eviction has then been carried out here, and reaches the

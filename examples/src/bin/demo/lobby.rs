@@ -65,7 +65,7 @@ impl Lobby {
 
     /// The names of those who are in the room, and then each change.
     #[subscription(rate_limit(limit = 60, window = "1m"), max_open = 20)]
-    fn present(&self, cx: &Context) -> impl Stream<Item = Result<PresenceEvent<String>>> {
+    fn present(&self, cx: &Context) -> impl Stream<Item = PresenceEvent<String>> {
         cx.rooms().watch_presence(ROOM)
     }
 

@@ -6,7 +6,6 @@ use proc_macro2::TokenStream;
 use quote::ToTokens;
 use syn::spanned::Spanned;
 
-pub(super) use self::types::concrete;
 use super::ident;
 use crate::{
     model::{Emitted, Holder, Kind, Layout, Member, Param, Signature, Unit},
@@ -127,15 +126,15 @@ pub(super) fn sent(signature: &Signature) -> impl Iterator<Item = &Param> {
 }
 
 /// The parameters of a method that sends these arguments.
-pub(super) fn inputs(unit: &Unit, signature: &Signature) -> TokenStream {
+fn inputs(unit: &Unit, signature: &Signature) -> TokenStream {
     let inputs = sent(signature).map(|param| {
-        let (ident, ty) = (&param.ident, types::concrete(unit, input_type(param)));
+        let (ident, ty) = (&param.ident, input_type(unit, param));
         code!(#ident: #ty)
     });
     code!(#(#inputs),*)
 }
 
-fn input_type(param: &Param) -> TokenStream {
+pub(super) fn input_type(unit: &Unit, param: &Param) -> TokenStream {
     let (span, written) = (param.written.span(), &param.written);
     let text = code_at!(span => &::core::primitive::str);
     let optional = |ty| code_at!(span => ::core::option::Option<#ty>);
@@ -148,7 +147,7 @@ fn input_type(param: &Param) -> TokenStream {
         Holder::Slice(item) => code_at!(span => &[#item]),
         Holder::Borrowed(ty) => code_at!(span => &#ty),
     };
-    if param.passing.optional { optional(ty) } else { ty }
+    types::concrete(unit, if param.passing.optional { optional(ty) } else { ty })
 }
 
 /// The value that goes as `args`.
@@ -177,7 +176,7 @@ fn derived(unit: &Unit, params: &[&Param]) -> TokenStream {
     let (mut generics, mut fields, mut values) = (Vec::new(), Vec::new(), Vec::new());
     for (index, param) in params.iter().enumerate() {
         let (ty, value) = if has_writer(param) {
-            (types::concrete(unit, input_type(param)), param.ident.to_token_stream())
+            (input_type(unit, param), param.ident.to_token_stream())
         } else {
             generics.push(ident(&format!("__T{index}")));
             (generics.last().to_token_stream(), checked(param))

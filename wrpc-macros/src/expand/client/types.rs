@@ -107,6 +107,6 @@ fn parts(ty: &mut Type) -> Vec<&mut Type> {
 }
 
 /// `ty` as it is written outside the unit's impl block.
-pub(in crate::expand) fn concrete(unit: &Unit, ty: impl ToTokens) -> TokenStream {
+pub(super) fn concrete(unit: &Unit, ty: impl ToTokens) -> TokenStream {
     tokens::replace(ty, &|ident, _| (ident == "Self").then(|| unit.ty.to_token_stream()))
 }

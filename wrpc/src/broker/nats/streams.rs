@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     Result,
-    broker::{Message, unavailable},
+    broker::{Message, dead_letters::MAX_DEAD_LETTERS, unavailable},
 };
 
 /// How long to wait before a cluster is asked again for replicas that it could not place.
@@ -68,7 +68,11 @@ impl NatsBroker {
             subjects: vec![subject(queue)],
             retention: RetentionPolicy::WorkQueue,
             discard: DiscardPolicy::New,
-            max_messages: if queue.ends_with(delayed::SUFFIX) { delayed::MAX_DELAYED } else { 0 },
+            max_messages: match queue {
+                _ if queue.ends_with(delayed::SUFFIX) => delayed::MAX_DELAYED,
+                _ if queue.ends_with(".dlq") => MAX_DEAD_LETTERS,
+                _ => 0,
+            },
             ..Default::default()
         };
         self.get_or_create(config).await

@@ -12,10 +12,13 @@ use futures_util::future::BoxFuture;
 use redis::{RedisResult, Value};
 use tokio::time::Instant;
 
-use super::{Delivery, LEASE, LogStore, Message, Queues, Settlement, Source, parse_id, unavailable};
+use super::{
+    Delivery, LEASE, LogStore, Message, Queues, Settlement, Source, dead_letters::MAX_DEAD_LETTERS, parse_id,
+    unavailable,
+};
 use crate::{
     Result,
-    redis::{Connection, Script, has_code},
+    redis::{Connection, Script},
 };
 
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("script.lua")));
@@ -62,7 +65,11 @@ impl RedisBroker {
 
     async fn open_with(url: &str, namespace: &str, root_certificates: Option<&[u8]>) -> Result<Self> {
         let connection = Connection::open(url, root_certificates).await.map_err(unavailable)?;
-        Ok(Self { connection, namespace: namespace.to_owned(), lease: LEASE })
+        Ok(Self::new(connection, namespace))
+    }
+
+    pub(crate) fn new(connection: Connection, namespace: &str) -> Self {
+        Self { connection, namespace: namespace.to_owned(), lease: LEASE }
     }
 
     /// Sets how long after an instance's death its messages go to another (30 seconds). All instances must agree on it.
@@ -90,12 +97,11 @@ impl RedisBroker {
 impl Queues for RedisBroker {
     fn publish<'a>(&'a self, queue: &'a str, message: Message) -> BoxFuture<'a, Result<()>> {
         Box::pin(async move {
-            let stream = self.stream(queue);
-            match self.connection.query(&stream, redis::cmd("XADD").arg(&stream).arg("*").arg(fields(&message))).await {
-                // A dead letter takes the place of its message, which would otherwise keep a full queue from draining.
-                Err(error) if has_code(&error, "OOM") && queue.ends_with(".dlq") => self.requeue(queue, message).await,
-                added => added.map_err(unavailable),
+            if queue.ends_with(".dlq") {
+                return self.run(queue, &["add_dead", &MAX_DEAD_LETTERS.to_string()], &fields(&message)).await;
             }
+            let (stream, mut add) = (self.stream(queue), redis::cmd("XADD"));
+            self.connection.query(&stream, add.arg(&stream).arg("*").arg(fields(&message))).await.map_err(unavailable)
         })
     }
 

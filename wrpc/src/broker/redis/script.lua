@@ -41,6 +41,13 @@ if operation == 'create' then
 elseif operation == 'add' then -- fields and values
   write_even_if_full()
   redis.call('XADD', stream, '*', unpack(ARGV, 2))
+elseif operation == 'add_dead' then -- the most that may be kept, fields and values
+  if redis.call('XLEN', stream) >= tonumber(ARGV[2]) then
+    return redis.error_reply('ERR this queue already has ' .. ARGV[2] .. ' dead letters: put some back or discard them')
+  end
+  -- A dead letter takes the place of its message, which would otherwise keep a full Redis from draining.
+  write_even_if_full()
+  redis.call('XADD', stream, '*', unpack(ARGV, 3))
 elseif operation == 'schedule' then -- the most that may wait, the delay in milliseconds, fields and values
   if redis.call('ZCARD', scheduled) >= tonumber(ARGV[2]) then
     return redis.error_reply('ERR ' .. ARGV[2] .. ' delayed messages already wait for this queue')

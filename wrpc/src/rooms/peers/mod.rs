@@ -8,9 +8,11 @@
 //! - it closes its connections that are in rooms if it lacks an eviction, or hears nobody, not even itself.
 //!
 //! Another node's silence closes nothing, or one crash would disconnect every client. That node's last evictions reach
-//! this one through any other that has them, and a node that is cut off reports its evictions as failed.
+//! this one through any other that has them, and a node that is cut off reports its evictions as failed. The exception
+//! is a node that fell silent while this one was missing messages, if no third node was there to hear it.
 //!
-//! Time is counted in ticks, so that a process that was paused reads what has arrived before it judges anyone.
+//! Time is counted in ticks, so that a process that was paused reads what has arrived before it judges anyone. But one that
+//! was paused for that long closes those connections at once, or it would send them the latest of each feed meanwhile.
 
 mod log;
 
@@ -19,7 +21,7 @@ use std::{
     mem,
     ops::Range,
     sync::{Arc, Weak},
-    time::Duration,
+    time::{Duration, Instant},
 };
 
 use parking_lot::Mutex;
@@ -78,10 +80,13 @@ struct State {
     /// The ticks at which an eviction may have been missing, since the last [`ROUND`] at which none was.
     unsure_ticks: u32,
     sure_ticks: u32,
+    /// The ticks since this node last heard nobody, or found that it had missed messages.
+    hearing_ticks: u32,
 }
 
 #[derive(Default)]
 struct Peer {
+    known_ticks: u32,
     silent_ticks: u32,
     /// The version that its next message should have.
     version: u64,
@@ -155,9 +160,14 @@ impl Peers {
     async fn keep_beating(&self) {
         let (clock, mut due) = (&self.registry.clock, self.started + TICK);
         loop {
+            let asleep = Instant::now();
             tokio::select! {
                 biased;
                 () = clock.sleep_until(due) => {
+                    // Real time must have passed too, since a test may move the clock by any amount.
+                    if clock.now().saturating_sub(due).min(asleep.elapsed()) >= PATIENCE * TICK {
+                        self.registry.assume_evictions();
+                    }
                     due = clock.now() + TICK;
                     self.tick();
                 }
@@ -177,7 +187,9 @@ impl Peers {
         let state = &mut *self.state.lock();
         let echoed = self.outlet.0.echoed();
         let mut has_heard = mem::replace(&mut state.echoed, echoed) != echoed;
+        let peers_before = state.peers.len();
         state.peers.retain(|node, peer| {
+            peer.known_ticks = peer.known_ticks.saturating_add(1);
             has_heard |= peer.silent_ticks == 0;
             peer.silent_ticks += 1;
             if peer.silent_ticks > PATIENCE {
@@ -193,7 +205,11 @@ impl Peers {
         let is_sure = has_heard && state.logs.are_complete();
         state.sure_ticks = if is_sure { state.sure_ticks.saturating_add(1) } else { 0 };
         state.unsure_ticks = if state.sure_ticks >= ROUND { 0 } else { state.unsure_ticks + u32::from(!is_sure) };
-        if state.unsure_ticks >= PATIENCE {
+        state.hearing_ticks = if has_heard { state.hearing_ticks.saturating_add(1) } else { 0 };
+        let may_have_missed_the_last = state.peers.len() < peers_before
+            && state.hearing_ticks <= PATIENCE
+            && state.peers.values().all(|peer| peer.known_ticks <= PATIENCE);
+        if state.unsure_ticks >= PATIENCE || may_have_missed_the_last {
             state.unsure_ticks = 0;
             state.logs.give_up();
             self.registry.assume_evictions();
@@ -295,5 +311,9 @@ impl TopicHandler for Peers {
         let (sender, message) = serde_json::from_slice(head).ok()?;
         self.receive(sender, message);
         Some(())
+    }
+
+    fn missed(&self) {
+        self.state.lock().hearing_ticks = 0;
     }
 }

@@ -2,13 +2,15 @@
 
 mod roster;
 
+use std::sync::Arc;
+
 use futures_util::{Stream, StreamExt, stream};
 pub(super) use roster::{Record, Roster, Track};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use self::roster::{Change, Watcher};
 use super::Rooms;
-use crate::{Error, Result};
+use crate::util::LogThrottle;
 
 /// Someone who is [tracked](crate::Context::track) in a room: a user with any number of connections, or an anonymous
 /// connection.
@@ -57,18 +59,19 @@ impl Rooms {
     /// Lists who is [tracked](crate::Context::track) in a room on any node, in the order of their ids.
     ///
     /// Every node has a copy of the list, so this waits only on a node that has just started, and for 2 seconds at most.
-    /// The members of a node that has been silent for 15 seconds are left out. Data that is no `T` is a 500.
+    /// The members of a node that has been silent for 15 seconds are left out. So is one whose data is no `T`, as
+    /// during a deploy that changes the type, and that is logged.
     ///
     /// ```
-    /// # async fn online(rooms: &wrpc::Rooms) -> wrpc::Result<()> {
-    /// for member in rooms.presence::<String>("lobby").await? {
+    /// # async fn online(rooms: &wrpc::Rooms) {
+    /// for member in rooms.presence::<String>("lobby").await {
     ///     println!("{:?} is {}", member.user, member.data);
     /// }
-    /// # Ok(()) }
+    /// # }
     /// ```
-    pub async fn presence<T: DeserializeOwned>(&self, room: &str) -> Result<Vec<Presence<T>>> {
+    pub async fn presence<T: DeserializeOwned>(&self, room: &str) -> Vec<Presence<T>> {
         self.has_met_peers().await;
-        self.0.roster.list(room).iter().map(|record| record.decode()).collect()
+        self.0.roster.list(room).iter().filter_map(|record| record.decode()).collect()
     }
 
     /// Gives a room's [`presence`](Self::presence), and then each change to it. A watcher that falls 256 changes behind
@@ -82,45 +85,49 @@ impl Rooms {
     /// #[unit]
     /// impl Lobby {
     ///     #[subscription]
-    ///     fn online(&self, cx: &Context, status: String) -> Result<impl Stream<Item = Result<PresenceEvent<String>>>> {
+    ///     fn online(&self, cx: &Context, status: String) -> Result<impl Stream<Item = PresenceEvent<String>>> {
     ///         cx.track("lobby", status)?;
     ///         Ok(cx.rooms().watch_presence("lobby"))
     ///     }
     /// }
     /// ```
-    pub fn watch_presence<T: DeserializeOwned>(
+    pub fn watch_presence<T: DeserializeOwned + Send>(
         &self,
         room: &str,
-    ) -> impl Stream<Item = Result<PresenceEvent<T>>> + Send + Unpin + use<T> {
+    ) -> impl Stream<Item = PresenceEvent<T>> + Send + Unpin + use<T> {
         let (rooms, watcher) = (self.clone(), Watcher::new(&self.0.roster, room));
         let changes = stream::once(async move {
             rooms.has_met_peers().await;
             stream::unfold(watcher, |mut watcher| async { Some((watcher.next().await, watcher)) })
         });
-        changes.flatten().boxed().map(Change::decode)
+        changes.flatten().boxed().flat_map(|change| stream::iter(change.decode()))
     }
 }
 
 impl Record {
-    fn decode<T: DeserializeOwned>(&self) -> Result<Presence<T>> {
-        let mismatch = |cause| {
-            let (room, wanted) = (&self.room, std::any::type_name::<T>());
-            Error::internal(format!("the data that is tracked in the room {room:?} is no `{wanted}`: {cause}"))
-        };
-        let data = serde_json::from_str(self.data.get()).map_err(mismatch)?;
-        Ok(Presence { id: self.member.to_string(), user: self.user().map(String::from), data })
+    /// One member's data must not take the list from all others.
+    fn decode<T: DeserializeOwned>(&self) -> Option<Presence<T>> {
+        static LOG: LogThrottle = LogThrottle::single();
+        let data = serde_json::from_str(self.data.get()).inspect_err(|error| {
+            if LOG.admit_now().is_some() {
+                let (room, expected) = (&self.room, std::any::type_name::<T>());
+                tracing::warn!(?room, ?error, expected, "a member whose data has another type is left out of presence");
+            }
+        });
+        Some(Presence { data: data.ok()?, id: self.member.to_string(), user: self.user().map(String::from) })
     }
 }
 
 impl Change {
-    fn decode<T: DeserializeOwned>(self) -> Result<PresenceEvent<T>> {
-        Ok(match self {
-            Self::List(all) => {
-                PresenceEvent::List { members: all.iter().map(|it| it.decode()).collect::<Result<_>>()? }
-            }
-            Self::Join(record) => PresenceEvent::Join { member: record.decode()? },
-            Self::Update(record) => PresenceEvent::Update { member: record.decode()? },
-            Self::Leave(record) => PresenceEvent::Leave { id: record.member.to_string() },
-        })
+    fn decode<T: DeserializeOwned>(self) -> Option<PresenceEvent<T>> {
+        let decode = |record: Arc<Record>| record.decode::<T>();
+        match self {
+            Self::List(all) => Some(PresenceEvent::List { members: all.into_iter().filter_map(decode).collect() }),
+            Self::Member { before, after } => match (before.and_then(decode), after.and_then(decode)) {
+                (None, after) => after.map(|member| PresenceEvent::Join { member }),
+                (Some(_), Some(member)) => Some(PresenceEvent::Update { member }),
+                (Some(Presence { id, .. }), None) => Some(PresenceEvent::Leave { id }),
+            },
+        }
     }
 }

@@ -43,9 +43,7 @@ pub(in crate::rooms) struct Record {
 #[derive(Clone)]
 pub(super) enum Change {
     List(Vec<Arc<Record>>),
-    Join(Arc<Record>),
-    Update(Arc<Record>),
-    Leave(Arc<Record>),
+    Member { before: Option<Arc<Record>>, after: Option<Arc<Record>> },
 }
 
 pub(in crate::rooms) struct Roster {
@@ -207,12 +205,10 @@ impl Tables {
         }
         let size = |shown: &Option<Arc<Record>>| shown.as_ref().map_or(0, |shown| shown.size());
         room.bytes = room.bytes + size(&after) - size(&before);
-        let change = match (before, after) {
-            (Some(before), Some(after)) => (before.data.get() != after.data.get()).then_some(Change::Update(after)),
-            (before, after) => before.map(Change::Leave).or(after.map(Change::Join)),
-        };
-        if let Some((watchers, change)) = room.watchers.as_ref().zip(change) {
-            drop(watchers.send(change));
+        if let Some(watchers) = &room.watchers
+            && before.as_ref().map(|shown| shown.data.get()) != after.as_ref().map(|shown| shown.data.get())
+        {
+            drop(watchers.send(Change::Member { before, after }));
         }
         self.tidy(&of.room);
     }
