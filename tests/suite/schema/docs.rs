@@ -34,6 +34,7 @@ async fn the_page_describes_every_member_and_keeps_text_as_text() {
         "<b>markup/sent</b> <small>server event</small>",
         "{\n  &quot;text&quot;: &quot;&quot;\n}</textarea>",
         "<a href=\"#Item\">Item</a>[]",
+        r#""wrpc-call": "1""#,
     ];
     expected.iter().for_each(|text| assert!(page.contains(text), "{text} is not in {page}"));
     for target in page.split("href=\"#").skip(1).map(|rest| rest.split('"').next().unwrap()) {

@@ -12,7 +12,7 @@ pub(crate) const PASSWORD: &str = "lovelace";
 pub(crate) const OPERATOR: &str = "operator";
 
 /// How often a watcher's bucket is looked at.
-const GLANCE: Duration = Duration::from_millis(250);
+const POLL_INTERVAL: Duration = Duration::from_millis(250);
 
 pub(crate) struct Auth;
 
@@ -56,7 +56,7 @@ impl Auth {
                 window_ms: seen.window().as_millis(),
                 wait_ms: seen.wait().as_millis(),
             });
-            Some((bucket, (login, GLANCE)))
+            Some((bucket, (login, POLL_INTERVAL)))
         }))
     }
 

@@ -10,7 +10,8 @@ for (const form of document.forms) {
 
 /** Posts the arguments as they were typed, and describes the answer. @param {string} url @param {string} body */
 async function call(url, body) {
-  const headers = new Headers({ "content-type": "application/json" });
+  // Without `wrpc-call`, a declared route that matches the procedure's path would take the call.
+  const headers = new Headers({ "content-type": "application/json", "wrpc-call": "1" });
   if (token.value.trim()) headers.set("authorization", `Bearer ${token.value.trim()}`);
   const response = await fetch(url, { method: "POST", headers, body });
   const answer = JSON.parse(await response.text(), keepDigits);
