@@ -1,9 +1,11 @@
-//! The manual's links lead somewhere, and each of its pages can be found and is compiled.
+//! The manual's links lead somewhere, and each of its pages can be found and is compiled. Its advice works.
 
 use std::{
     fs,
     path::{Path, PathBuf},
 };
+
+use wrpc::{Caller, Router, testing, unit};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
 
@@ -49,6 +51,19 @@ fn links_lead_to_files_and_headings_that_exist() {
 }
 
 #[test]
+fn the_rows_of_a_table_have_as_many_cells_as_its_head() {
+    let bars = |row: &str| row.starts_with('|').then(|| row.replace("\\|", "").matches('|').count());
+    for page in ["", "docs", "tests", "wrpc/doc"].into_iter().flat_map(pages_in) {
+        let prose = prose(&page);
+        for (above, row) in prose.lines().zip(prose.lines().skip(1)) {
+            if let (Some(expected), Some(found)) = (bars(above), bars(row)) {
+                assert_eq!(found, expected, "{}: {row}", page.display());
+            }
+        }
+    }
+}
+
+#[test]
 fn each_page_is_in_the_readme_and_has_its_examples_compiled() {
     let [readme, doctests] =
         ["README.md", "examples/src/lib.rs"].map(|file| fs::read_to_string(Path::new(ROOT).join(file)).unwrap());
@@ -57,5 +72,28 @@ fn each_page_is_in_the_readme_and_has_its_examples_compiled() {
         assert!(readme.contains(&name), "the README does not link to {name}");
         let has_examples = fs::read_to_string(&page).unwrap().contains("```rust");
         assert!(!has_examples || doctests.contains(&name), "examples/src/lib.rs does not list {name}");
+    }
+}
+
+#[tokio::test]
+async fn invalid_arguments_are_charged_unless_only_successes_count() {
+    struct Lots;
+
+    #[unit(client, access = "public")]
+    impl Lots {
+        #[procedure(rate_limit(limit = 1, window = "1 day"))]
+        fn all(&self, #[garde(length(min = 1))] _title: String) {}
+
+        #[procedure(rate_limit(limit = 1, window = "1 day", count = |outcome| outcome.is_ok()))]
+        fn successes(&self, #[garde(length(min = 1))] _title: String) {}
+    }
+
+    let router = Router::builder().unit(Lots).build().unwrap();
+    let lots = LotsClient::new(&testing::connect(&router, Caller::named("ada")).await.unwrap());
+    let code = |outcome: wrpc::Result<()>| outcome.err().map(|error| error.code());
+    for (title, all, successes) in
+        [("", Some(400), Some(400)), ("Vase", Some(429), None), ("Urn", Some(429), Some(429))]
+    {
+        assert_eq!((code(lots.all(title).await), code(lots.successes(title).await)), (all, successes), "{title}");
     }
 }
