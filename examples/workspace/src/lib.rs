@@ -49,15 +49,8 @@ pub async fn router(data: &Path, redis_url: Option<&str>) -> Result<Router, Box<
 }
 
 /// What the front end's types and the documentation are made from.
-pub fn api() -> Api {
+pub fn api(router: &Router) -> Api {
     Api::new("Workspace API", env!("CARGO_PKG_VERSION"))
         .description("Make an API key in the workspace, and send it as `Authorization: Bearer <key>`.")
-        .unit::<account::Account>()
-        .unit::<activity::Activity>()
-        .unit::<answers::Answers>()
-        .unit::<files::Files>()
-        .unit::<keys::Keys>()
-        .unit::<members::Members>()
-        .unit::<notes::Notes>()
-        .unit::<orgs::Orgs>()
+        .units_of(router)
 }

@@ -24,9 +24,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
 
     let dist = dist.map_or_else(|| front_end::build(&home.join("web")), Ok)?;
     let router = workspace::router(&data, std::env::var("REDIS_URL").ok().as_deref()).await?;
-    let server = Server::new(router)
-        .routes(wrpc::browser::app(dist).layer(map_response(secure)))
-        .routes(workspace::api().docs("/docs"));
+    let docs = workspace::api(&router).docs("/docs");
+    let server = Server::new(router).routes(wrpc::browser::app(dist).layer(map_response(secure))).routes(docs);
 
     let listener = tokio::net::TcpListener::bind(listen).await?;
     println!("Listening on http://{}", listener.local_addr()?);

@@ -3,9 +3,11 @@
 use std::process::Command;
 
 /// `EXPECTORATE=overwrite` writes the file again.
-#[test]
-fn the_front_ends_types_are_current() {
-    expectorate::assert_contents("web/src/api.ts", &workspace::api().typescript());
+#[tokio::test]
+async fn the_front_ends_types_are_current() {
+    let data = tempfile::tempdir().unwrap();
+    let router = workspace::router(data.path(), None).await.unwrap();
+    expectorate::assert_contents("web/src/api.ts", &workspace::api(&router).typescript());
 }
 
 #[test]

@@ -17,7 +17,7 @@ use std::{
 };
 
 use tokio::process::Command;
-use wrpc::schema::Api;
+use wrpc::{Router, schema::Api, unit};
 
 fn api() -> Api {
     Api::new("Shop", "1.0.0")
@@ -47,6 +47,29 @@ fn the_order_of_units_changes_nothing() {
     let reversed = reversed.unit::<shop::Accounts>().unit::<shop::Items>();
     assert_eq!(reversed.typescript(), api().typescript());
     assert_eq!(reversed.openapi(), api().openapi());
+}
+
+#[test]
+fn a_router_gives_the_units_that_have_a_schema() {
+    struct Alarms;
+
+    #[unit(schema, emits(rang = u32))]
+    impl Alarms {}
+
+    struct Internal;
+
+    #[unit]
+    impl Internal {
+        #[procedure(http = "POST /purge")]
+        fn purge(&self) {}
+    }
+
+    let builder = Router::builder().console("operator").unit(Internal).unit(Alarms).unit(errors::Issues);
+    let of_router = Api::new("Shop", "1.0.0").units_of(&builder.build().unwrap());
+    let by_type = Api::new("Shop", "1.0.0").unit::<Alarms>().unit::<errors::Issues>();
+    assert!(of_router.typescript().contains("alarms/rang"));
+    assert_eq!(of_router.typescript(), by_type.typescript());
+    assert_eq!(of_router.openapi(), by_type.openapi());
 }
 
 #[test]

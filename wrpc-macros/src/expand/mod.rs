@@ -55,6 +55,7 @@ pub(crate) fn unit(unit: &Unit) -> TokenStream {
     let queues = unit.callable_members().filter_map(|(member, signature)| queue::handle(unit, member, signature));
     let client = client::client(unit);
     let schema = schema::schema(unit);
+    let describe = schema.is_some().then(|| code!(.with_schema(__wrpc::describe::<Self>)));
     let assertions = assertions::unit(unit);
     let implementation = unit.contract().map(|contract| contract::implement(unit, contract));
     let generic_assertions = assertions::generic_implementation(unit);
@@ -67,7 +68,8 @@ pub(crate) fn unit(unit: &Unit) -> TokenStream {
 
             #[automatically_derived]
             impl #params __wrpc::Unit for #ty #bounds {
-                const DESCRIPTOR: &'static __wrpc::UnitDescriptor = &#descriptor.with_members(&[#(#members),*]);
+                const DESCRIPTOR: &'static __wrpc::UnitDescriptor =
+                    &#descriptor #describe.with_members(&[#(#members),*]);
 
                 fn dispatch<'__call>(
                     __unit: &'__call __wrpc::Arc<Self>,

@@ -1,6 +1,6 @@
 //! What `#[unit]` records about a unit and its members, as constants.
 
-use std::time::Duration;
+use std::{any::Any, time::Duration};
 
 use serde::Serialize;
 
@@ -26,6 +26,9 @@ pub use body::{BodyKind, BodyParam};
 pub use consumer::Consumer;
 pub use meta::Meta;
 
+/// Adds a unit's types to the collection of the module `schema`, whose type this module cannot name.
+type DescribeFn = fn(&mut dyn Any);
+
 /// A unit: its name on the wire, its members, and what they share.
 #[derive(Clone, Copy, Debug)]
 pub struct UnitDescriptor {
@@ -37,12 +40,23 @@ pub struct UnitDescriptor {
     three_part_args: bool,
     emits: bool,
     hooks: Option<fn() -> Hooks>,
+    schema: Option<DescribeFn>,
 }
 
 impl UnitDescriptor {
     #[doc(hidden)]
     pub const fn new(key: &'static str, location: &'static str, members: &'static [Descriptor]) -> Self {
-        Self { key, location, members, doc: "", limits: &[], three_part_args: false, emits: false, hooks: None }
+        Self {
+            key,
+            location,
+            members,
+            doc: "",
+            limits: &[],
+            three_part_args: false,
+            emits: false,
+            hooks: None,
+            schema: None,
+        }
     }
 
     setters! {
@@ -51,6 +65,7 @@ impl UnitDescriptor {
         with_limits(limits: &'static [Policy]) limits = limits;
         with_three_part_args() three_part_args = true;
         with_emits() emits = true;
+        with_schema(describe: DescribeFn) schema = Some(describe);
         with_hooks(hooks: fn() -> Hooks) hooks = Some(hooks);
     }
 
@@ -91,6 +106,11 @@ impl UnitDescriptor {
 
     pub(crate) const fn emits(&self) -> bool {
         self.emits
+    }
+
+    #[cfg_attr(not(feature = "schema"), allow(dead_code))]
+    pub(crate) const fn schema(&self) -> Option<DescribeFn> {
+        self.schema
     }
 
     pub(crate) fn hooks(&self) -> Hooks {

@@ -65,6 +65,16 @@ pub fn apply<'a, T>(cx: &'a Context, function: impl FnOnce(&'a Context) -> T) ->
     function(cx)
 }
 
+/// What the descriptor of a `#[unit(schema)]` keeps, so that a router can be described.
+#[cfg(feature = "schema")]
+pub fn describe<U: schema::Describe>(declared: &mut dyn std::any::Any) {
+    U::describe(declared.downcast_mut().expect("only `Api` calls this, with a `Declared`"));
+}
+
+/// Stands in for that function, so that a missing feature gives only one error.
+#[cfg(not(feature = "schema"))]
+pub fn describe<U: Unit>(_: &mut dyn std::any::Any) {}
+
 /// Keeps the code of `#[unit(schema)]`.
 #[cfg(feature = "schema")]
 #[doc(hidden)]

@@ -208,6 +208,12 @@ impl Router {
         self.0.parts.memory_queues.as_ref()
     }
 
+    /// Every unit, also one that only emits events.
+    #[cfg(feature = "schema")]
+    pub(crate) fn units(&self) -> &[&'static UnitDescriptor] {
+        &self.0.parts.units
+    }
+
     /// Every member, the placeholders first.
     pub(crate) fn member_table(&self) -> &[Member] {
         &self.0.parts.members

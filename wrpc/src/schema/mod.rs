@@ -39,7 +39,7 @@ mod typescript;
 use std::collections::BTreeMap;
 
 use self::{catalog::Catalog, declared::Declared};
-use crate::{Unit, descriptor::UnitDescriptor, limit::Headers};
+use crate::{Router, Unit, descriptor::UnitDescriptor, limit::Headers};
 
 /// A unit that has `#[unit(schema)]`.
 #[diagnostic::on_unimplemented(
@@ -52,7 +52,7 @@ pub trait Describe: Unit {
     fn describe(declared: &mut Declared);
 }
 
-/// The units that a document describes. They are named by type, so none is constructed.
+/// The units that a document describes. They are those of a router, or are named by type.
 ///
 /// The same units give the same text, in whatever order they are added.
 #[derive(Clone, Debug)]
@@ -65,13 +65,7 @@ pub struct Api {
     headers: Headers,
     token_header: Option<String>,
     cookie_name: String,
-    units: BTreeMap<&'static str, UnitEntry>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct UnitEntry {
-    descriptor: &'static UnitDescriptor,
-    describe: fn(&mut Declared),
+    units: BTreeMap<&'static str, &'static UnitDescriptor>,
 }
 
 impl Api {
@@ -89,17 +83,27 @@ impl Api {
         }
     }
 
-    /// Adds a unit.
+    /// Adds each of the router's units that has `#[unit(schema)]`.
+    ///
+    /// # Panics
+    ///
+    /// If one has the name of a unit that was added before.
+    #[track_caller]
+    pub fn units_of(mut self, router: &Router) -> Self {
+        for unit in router.units().iter().filter(|unit| unit.schema().is_some()) {
+            self.add(unit);
+        }
+        self
+    }
+
+    /// Adds a unit by its type, so that neither it nor a router has to be constructed.
     ///
     /// # Panics
     ///
     /// If it has the name of one that was added before.
     #[track_caller]
     pub fn unit<U: Describe>(mut self) -> Self {
-        let (descriptor, key) = (U::DESCRIPTOR, U::DESCRIPTOR.key());
-        if let Some(earlier) = self.units.insert(key, UnitEntry { descriptor, describe: U::describe }) {
-            panic!("the unit `{key}` is added twice ({} and {})", earlier.descriptor.location(), descriptor.location());
-        }
+        self.add(U::DESCRIPTOR);
         self
     }
 
@@ -150,9 +154,16 @@ impl Api {
         format!("{document:#}\n")
     }
 
+    #[track_caller]
+    fn add(&mut self, unit: &'static UnitDescriptor) {
+        if let Some(earlier) = self.units.insert(unit.key(), unit) {
+            panic!("the unit `{}` is added twice ({} and {})", unit.key(), earlier.location(), unit.location());
+        }
+    }
+
     fn catalog(&self) -> Catalog {
         let mut declared = Declared::new();
-        self.units.values().for_each(|unit| (unit.describe)(&mut declared));
-        Catalog::new(self.units.values().map(|unit| unit.descriptor), declared)
+        self.units.values().filter_map(|unit| unit.schema()).for_each(|describe| describe(&mut declared));
+        Catalog::new(self.units.values().copied(), declared)
     }
 }

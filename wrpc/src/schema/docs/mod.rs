@@ -59,7 +59,7 @@ impl Page<'_> {
         let introduction = prose(&self.api.description);
         let links: String =
             self.api.units.keys().map(|key| format!("<a href=\"#{0}/\">{0}</a>", escape(key))).collect();
-        let units: String = self.api.units.iter().map(|(key, unit)| self.unit(key, unit.descriptor.doc())).collect();
+        let units: String = self.api.units.iter().map(|(key, unit)| self.unit(key, unit.doc())).collect();
         let types = self.catalog.definitions.iter().map(|(name, schema)| {
             let doc = prose(schema["description"].as_str().unwrap_or_default());
             format!("<div id=\"{}\">{doc}{}</div>", escape(name), self.code(&Writer(self.catalog).alias(name, schema)))
