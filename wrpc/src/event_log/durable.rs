@@ -79,8 +79,10 @@ impl<T> Feed<T> {
 
 /// An [`EventLog`](super::EventLog) that all nodes share and that outlives them, from [`Context::event_log`].
 ///
-/// It is kept by the router's [broker](crate::RouterBuilder::queues): in Redis Streams, in JetStream, or in memory if the
-/// router has none. A subscriber can resume on any node, and misses no value and sees none twice. Failing that, it gets a
+/// It is kept in Redis Streams or JetStream, on the server of the router's [broker](crate::RouterBuilder::queues) or
+/// else of its [backplane](crate::RouterBuilder::backplane). A router with neither keeps it in memory.
+///
+/// A subscriber can resume on any node, and misses no value and sees none twice. Failing that, it gets a
 /// 410 with the reason `cannot_resume`: what it missed is past the [`Feed`]'s retention, the broker has lost it, or it is
 /// no longer a valid `T`.
 ///
@@ -144,7 +146,7 @@ impl<T: Serialize> DurableLog<T> {
     /// A value of more than 512 KiB as JSON is a 413. It is a 503 if the broker is full or does not answer, and in the
     /// second case the value may be stored all the same.
     pub fn push<'a>(&'a self, value: &T) -> impl Future<Output = Result<String>> + Send + use<'a, T> {
-        let body = Codec::Json.value(value);
+        let body = Codec::value(value);
         async move {
             let body = body?;
             if body.len() > MAX_VALUE_BYTES {

@@ -6,6 +6,7 @@ mod args;
 pub mod client;
 mod containers;
 mod contract;
+mod flattened;
 mod guards;
 mod meta;
 mod outcome;
@@ -27,6 +28,7 @@ pub use wrpc_macros::policy;
 pub use self::{
     args::{Object, Text, Whole, param},
     contract::{ContractMember, Declaration, Limits},
+    flattened::flattened_option,
     guards::{extract, guard},
     meta::MetaValue,
     outcome::{Empty, given, returned, send, stream},
@@ -62,6 +64,16 @@ pub fn admit(call: Call<'_>, values: ArgValues) -> impl Future<Output = Result<A
 pub fn apply<'a, T>(cx: &'a Context, function: impl FnOnce(&'a Context) -> T) -> T {
     function(cx)
 }
+
+/// What the descriptor of a `#[unit(schema)]` keeps, so that a router can be described.
+#[cfg(feature = "schema")]
+pub fn describe<U: schema::Describe>(declared: &mut dyn std::any::Any) {
+    U::describe(declared.downcast_mut().expect("only `Api` calls this, with a `Declared`"));
+}
+
+/// Stands in for that function, so that a missing feature gives only one error.
+#[cfg(not(feature = "schema"))]
+pub fn describe<U: Unit>(_: &mut dyn std::any::Any) {}
 
 /// Keeps the code of `#[unit(schema)]`.
 #[cfg(feature = "schema")]
