@@ -3,6 +3,7 @@
 //! No counter has to be reset on time, and a node whose clock is a little off counts in the period that it believes in.
 
 use std::{
+    cell::Cell,
     num::NonZeroU64,
     time::{Duration, SystemTime, UNIX_EPOCH},
 };
@@ -57,7 +58,20 @@ impl Unit {
     }
 
     /// The Unix times at which the period around `wall` starts and ends. A week starts on Monday.
-    fn bounds(self, zone: &str, wall: SystemTime) -> Result<(u64, u64), jiff::Error> {
+    fn bounds(self, zone: &'static str, wall: SystemTime) -> Result<(u64, u64), jiff::Error> {
+        thread_local! {
+            /// The latest period of each unit, with its zone. Finding one takes several times as long as a charge.
+            static LATEST: [Cell<(&'static str, u64, u64)>; 3] = const { [const { Cell::new(("", 0, 0)) }; 3] };
+        }
+        LATEST.with(|latest| match latest[self as usize].get() {
+            (known, start, end) if known == zone && (start..end).contains(&unix_time(wall).as_secs()) => {
+                Ok((start, end))
+            }
+            _ => self.find_bounds(zone, wall).inspect(|&(start, end)| latest[self as usize].set((zone, start, end))),
+        })
+    }
+
+    fn find_bounds(self, zone: &str, wall: SystemTime) -> Result<(u64, u64), jiff::Error> {
         let zone = TimeZone::get(zone)?;
         let today = zone.to_datetime(Timestamp::try_from(wall)?).date();
         let (first, length) = match self {
