@@ -34,8 +34,11 @@ export function plot(card, policy, now) {
     path.setAttribute("d", bars.map(rectangle).join(""));
     show(find(".totals", card).children[series], texts[series]);
   });
-  show(find(".peak", card), peak ? `last minute, peak ${number(peak)}/s` : "last minute");
-  find("svg", card).ariaLabel = `In the last minute: ${texts.filter(Boolean).join(", ")}`;
+  // Nodes count only while a console is open, so at first there is less than a minute to show.
+  const counted = now - Math.min(now, ...history.keys());
+  const span = counted < SECONDS ? `last ${counted} s` : "last minute";
+  show(find(".peak", card), peak ? `${span}, peak ${number(peak)}/s` : span);
+  find("svg", card).ariaLabel = `In the ${span}: ${texts.filter(Boolean).join(", ")}`;
 }
 
 /** @param {number[]} numbers */
