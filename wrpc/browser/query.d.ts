@@ -29,7 +29,7 @@ export interface Queries<Api extends Shape> {
   /** The options of a query that calls a procedure. Its key is made of the name, the arguments and any `meta`. */
   queryOptions<Method extends CallName<Api["calls"]>>(
     method: Method,
-    ...input: Input<Args<Api, Method>, [options?: Omit<CallOptions, "signal">]>
+    ...input: Input<Args<Api, Method>, [options?: Omit<CallOptions, "signal" | "cookie">]>
   ): QueryOptions<Cached<Result<Api, Method>>, CallError<Api, Method>>;
 
   /** The options of a mutation whose variables are a procedure's arguments. One of them may be a file. */

@@ -93,6 +93,13 @@ export interface CallOptions extends RequestOptions {
   timeout?: number;
   /** Is told as an upload is sent, and as a download is read. */
   onProgress?: (progress: Progress) => void;
+  /**
+   * For a `call` that signs in or out. It goes over HTTP, whose answer can change the cookie. If it succeeds, the
+   * client connects again with that cookie in place of any earlier `token`. The status is `"connecting"` meanwhile,
+   * and later calls wait. Calls in flight and subscriptions fare as in any reconnect.
+   * `onConnect` cannot make such a call.
+   */
+  cookie?: boolean;
 }
 
 export interface Progress {
@@ -202,7 +209,7 @@ export class Client<Api extends Shape = AnyApi> {
   readonly state: State;
   /**
    * What the next connection or request presents. Setting it ends no session. Outside a browser, signing in or out over
-   * `"http"` sets it.
+   * `"http"` or with `cookie` sets it.
    */
   token: string | undefined;
 
@@ -218,7 +225,7 @@ export class Client<Api extends Shape = AnyApi> {
   /** Like `call`, for a procedure that returns a download. The signal, or cancelling the body, stops it at any time. */
   download<Method extends Downloads<Api["calls"]>>(
     method: Method,
-    ...input: Input<Part<Api["calls"][Method], "args">, [options?: CallOptions]>
+    ...input: Input<Part<Api["calls"][Method], "args">, [options?: Omit<CallOptions, "cookie">]>
   ): Promise<Download>;
 
   /**

@@ -1,7 +1,7 @@
 // The handle that an application holds. wrpc.d.ts documents it.
 
 import { Connection } from "./connection.js";
-import { WrpcError, failure, refusalWait, timedOut } from "./error.js";
+import { WrpcError, failure, misconfigured, refusalWait, timedOut } from "./error.js";
 import { Listeners } from "./inbox.js";
 import { settingsOf } from "./settings.js";
 import { Subscription } from "./subscription.js";
@@ -68,7 +68,8 @@ export class Client {
     const { outbox } = this.#connection;
     const { signal, meta, timeout } = options;
     let result;
-    if (uploadIn(args) === undefined) {
+    if (options.cookie) result = await this.#changeCookie(attemptOf(method, args, options, this.#connection.stopped));
+    else if (uploadIn(args) === undefined) {
       const id = outbox.nextId();
       const encoded = outbox.prepare({ type: "call", id, method, args, meta, timeout: told(timeout) });
       result = await this.#patiently(options, () => this.#send({ kind: "call", id, ...encoded }, timeout, signal));
@@ -153,6 +154,18 @@ export class Client {
   #event(kind, name, data) {
     this.#connection.require(true);
     return { kind, ...this.#connection.outbox.prepare({ type: "event", name, data }) };
+  }
+
+  /** A connection presents the cookie only as it opens. @param {Attempt} attempt */
+  async #changeCookie(attempt) {
+    const { credentials } = this.#connection.settings;
+    if (credentials === "omit") throw misconfigured('a call with `cookie` cannot have `credentials: "omit"`');
+    if (this.#isEarly) throw misconfigured("a call with `cookie` reconnects, so `onConnect` cannot make one");
+    const result = await this.#transfer(attempt);
+    // In a browser an earlier token would outrank the cookie. Elsewhere the answer has replaced it.
+    if (globalThis.location) this.token = undefined;
+    this.#connection.renew();
+    return result;
   }
 
   /** @param {Attempt} attempt */

@@ -43,6 +43,8 @@ export class Connection {
   #line;
   /** @type {Promise<void> | undefined} */
   #closing;
+  /** Aborted to cut short the present connection, the attempt at one, or the wait that follows. */
+  #round = new AbortController();
   #heard = false;
   #owner;
 
@@ -76,6 +78,14 @@ export class Connection {
     });
   }
 
+  /** Connects again at once. What is sent from now on waits for the new connection. */
+  renew() {
+    if (this.stopped.aborted) return;
+    this.#round.abort();
+    this.#line?.lose(disconnected());
+    if (this.state.status !== "connecting") this.#enter({ status: "connecting" });
+  }
+
   close(error = disconnected()) {
     return (this.#closing ??= (async () => {
       this.#stop.abort(error);
@@ -96,14 +106,16 @@ export class Connection {
   /** Returns why it has given up. */
   async #stayConnected() {
     for (let attempt = 0; !this.stopped.aborted;) {
+      const { signal: renewed } = (this.#round = new AbortController());
       const dialed = await this.#dialAny();
       const since = performance.now();
       const { error, isFinal } = "wire" in dialed ? await this.#serve(dialed) : dialed;
+      if (renewed.aborted) continue;
       if (isFinal || !this.settings.reconnect || this.stopped.aborted) return error;
       if (performance.now() - since >= STABLE) attempt = 0;
       const wait = (error.rateLimited?.retryAfterMs ?? 0) + backoff(this.settings, attempt++);
       this.#enter({ status: "reconnecting", attempt, wait, error });
-      await sleep(wait, this.stopped);
+      await sleep(wait, this.stopped, renewed);
     }
     return disconnected();
   }
@@ -114,7 +126,7 @@ export class Connection {
     const errors = [];
     let fallback;
     for (const { name: transport, dial, advice } of transports) {
-      if (this.stopped.aborted) break;
+      if (this.stopped.aborted || this.#round.signal.aborted) break;
       // It could not carry the subscriptions.
       if (transport === "http" && this.isPersistent) continue;
       const line = (this.#line = this.#newLine());

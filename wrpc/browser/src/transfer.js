@@ -100,10 +100,12 @@ export async function transfer(connection, send, attempt, isEarly) {
   // A transfer takes as long as it takes, so unless it has a timeout of its own, only this wait has one.
   const stopTimer = after(options.timeout ?? connection.settings.timeout, () => late.abort(timedOut()));
   try {
-    if (!isEarly) await unlessAborted(limited, connection.past("connecting", "reconnecting"));
-    const { streams } = connection.inbox;
+    // Only the answer to a request that stands alone can change the cookie.
+    if (!isEarly && !options.cookie) await unlessAborted(limited, connection.past("connecting", "reconnecting"));
+    const streams = options.cookie ? undefined : connection.inbox.streams;
     if (streams) await unlessAborted(limited, streams.agreed());
-    if (options.timeout === undefined) stopTimer();
+    const isPlainCall = options.cookie && attempt.key === undefined;
+    if (options.timeout === undefined && !isPlainCall) stopTimer();
     connection.require();
 
     let source = attempt.key === undefined ? undefined : /** @type {Source} */ (attempt.args[attempt.key]);
@@ -183,7 +185,7 @@ async function overHttp(connection, { method, args, key, options, signal, report
     "wrpc-args": encodeURIComponent(json),
   };
   // This has the path taken as the name of a procedure, even where a declared route matches it.
-  const headers = { "wrpc-call": "1", ...connection.headers, ...described };
+  const headers = { "wrpc-call": "1", ...(!options.cookie && connection.headers), ...described };
   const meta = options.meta ? { ...settings.meta, ...options.meta } : settings.meta;
   const path = `/${method.split("/").map(encodeURIComponent).join("/")}`;
   const [url, init] = prepareRequest({ ...settings, meta }, { path, headers, body: file ?? json, signal });

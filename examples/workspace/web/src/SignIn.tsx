@@ -1,14 +1,17 @@
 import { useMutation } from "@tanstack/react-query";
 import { useState } from "react";
-import { overHttp } from "./client";
+import { api, cache } from "./client";
 import { Brand, Problem, submit } from "./ui";
 
 export function SignIn() {
   const [isNew, setNew] = useState(false);
-  // The page that is loaded afresh connects with the new cookie, and holds nothing of an earlier user.
-  const signIn = useMutation({ ...overHttp.mutationOptions("account/sign_in"), onSuccess: () => location.reload() });
+  // The session is in a cookie, so no script ever sees its token. The cache may hold an earlier user's data.
+  const signIn = useMutation({
+    ...api.mutationOptions("account/sign_in", { cookie: true }),
+    onSuccess: () => cache.resetQueries(),
+  });
   const signUp = useMutation({
-    ...overHttp.mutationOptions("account/sign_up"),
+    ...api.mutationOptions("account/sign_up"),
     onSuccess: (_, user) => signIn.mutate(user),
   });
   const action = isNew ? signUp : signIn;

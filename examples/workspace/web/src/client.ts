@@ -2,7 +2,7 @@
 
 import { QueryClient } from "@tanstack/react-query";
 import * as React from "react";
-import { Client, http, sse, ws } from "wrpc/core";
+import { Client, sse, ws } from "wrpc/core";
 import { createQueries } from "wrpc/query";
 import { createHooks } from "wrpc/react";
 import type { Api } from "./api";
@@ -10,9 +10,6 @@ import type { Api } from "./api";
 export const client = new Client<Api>("/api", { transports: [ws, sse] });
 export const api = createQueries(client);
 export const { useConnectionState, useEvent, usePresence, useSubscription } = createHooks(React, client);
-
-/** Signing in and out go over HTTP, where an answer can set the cookie. No script ever sees the session's token. */
-export const overHttp = createQueries(new Client<Api>("/api", { transports: [http] }));
 
 export const cache = new QueryClient();
 

@@ -2,7 +2,7 @@ import { QueryClientProvider, useMutation, useQuery } from "@tanstack/react-quer
 import { StrictMode, useSyncExternalStore } from "react";
 import { createRoot } from "react-dom/client";
 import type { Me } from "./api";
-import { api, cache, overHttp, refresh, useConnectionState, useEvent } from "./client";
+import { api, cache, refresh, useConnectionState, useEvent } from "./client";
 import { Keys } from "./Keys";
 import { NewOrg, Organisation } from "./Organisation";
 import { SignIn } from "./SignIn";
@@ -22,7 +22,7 @@ function App() {
 function Workspace({ me }: { me: Me }) {
   const orgs = useQuery(api.queryOptions("orgs/list"));
   const signOut = useMutation({
-    ...overHttp.mutationOptions("account/sign_out"),
+    ...api.mutationOptions("account/sign_out", { cookie: true }),
     onSuccess: () => location.assign("/"),
   });
   useEvent("orgs/changed", refresh);
