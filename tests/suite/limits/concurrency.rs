@@ -405,7 +405,7 @@ async fn while_redis_is_down_each_node_limits_by_itself_and_then_its_leases_coun
     assert_eq!(free(&rig.router).await, 0);
 
     redis.restart().await;
-    let other = Router::builder().limit_store(redis.store().await).build().unwrap();
+    let other = Router::builder().clock(rig.router.clock().clone()).limit_store(redis.store().await).build().unwrap();
     eventually(async || free(&other).await == 0).await;
     work.gate.open(3);
     eventually(async || redis.query::<Vec<String>>("KEYS *:leases").await.is_empty()).await;
