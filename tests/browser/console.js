@@ -1,11 +1,8 @@
 // The limiter's console, used as an operator would, on two nodes that share a Redis.
 
 import assert from "node:assert/strict";
-import { spawn } from "node:child_process";
-import { once } from "node:events";
-import { createInterface } from "node:readline";
 import { setTimeout as pause } from "node:timers/promises";
-import { it, profile, serve } from "./support.js";
+import { it, profile, serve, startRedis } from "./support.js";
 
 /**
  * @import { TestContext } from "node:test"
@@ -14,14 +11,10 @@ import { it, profile, serve } from "./support.js";
 
 const MALLORY = { "x-forwarded-for": "203.0.113.7" };
 
-/** The tests have a network of their own, so Redis's usual port is free. @param {TestContext} t */
+/** @param {TestContext} t */
 async function stage(t, width = 1280) {
-  const redis = spawn("redis-server", ["--bind", "127.0.0.1", "--save", ""], { stdio: ["ignore", "pipe", "inherit"] });
-  const exited = once(redis, "exit");
-  const killRedis = () => (redis.kill("SIGKILL"), exited);
-  t.after(killRedis);
-  for await (const line of createInterface(redis.stdout)) if (line.includes("Ready to accept")) break;
-  const [here, there] = await Promise.all([serve(t, "redis://127.0.0.1"), serve(t, "redis://127.0.0.1")]);
+  const { url, kill: killRedis } = await startRedis(t);
+  const [here, there] = await Promise.all([serve(t, url), serve(t, url)]);
   const page = await (await profile(t, { viewport: { width, height: 800 } })).newPage();
   page.on("request", (request) => assert.ok(request.url().startsWith(`${here.origin}/api/console`), request.url()));
   await page.goto(`${here.origin}/api/console`);
