@@ -108,13 +108,15 @@ impl ByteCount {
     /// Waits until some of `wanted` bytes may move, counts them, and returns how many they are.
     async fn take(&self, wanted: usize) -> Result<usize> {
         while let Some(index) = self.used_up() {
+            // The wait counts from the question, or each pause would be longer by a round trip to the store.
+            let asked_at = self.core.clock.now();
             let (account, verdict) = self.charge(index).await?;
             if verdict.is_allowed() {
                 continue;
             } else if verdict.wait.min(account.charge.rule.window()) > MAX_PAUSE {
                 return Err(self.refuse(account, verdict));
             }
-            self.core.clock.sleep(verdict.wait.max(MIN_PAUSE)).await;
+            self.core.clock.sleep_until(asked_at + verdict.wait.max(MIN_PAUSE)).await;
         }
         let taken = {
             let mut state = self.state.lock();
