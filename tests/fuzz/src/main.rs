@@ -59,7 +59,7 @@ mod sse;
 mod webrtc;
 #[path = "../../../wrpc/src/transport/webtransport/framing.rs"]
 mod webtransport;
-#[path = "../../../wrpc/src/transport/ws/frames.rs"]
+#[path = "../../../wrpc/src/transport/ws/decoder.rs"]
 mod ws;
 
 // The folders that the included sources import from. Their items are all at the root here.

@@ -77,24 +77,21 @@ async fn half_a_websocket_message() {
     assert_eq!(first.receive().await["type"], "pong");
     empties(&router).await;
 
-    // One byte of the next message keeps the buffer of the last.
-    write(&mut first, &[frame(&(unfinished() + "}")), vec![0x81]].concat()).await;
-    first.receive().await;
+    let third = half_a_frame(&server).await;
     fills_up(&router).await;
-    drop(first);
+    drop(third);
     empties(&router).await;
 }
 
 #[tokio::test]
-async fn half_a_ping_keeps_the_last_message_s_buffer_only_until_it_is_whole() {
+async fn one_byte_of_the_next_frame_does_not_count_as_much_as_the_last_message() {
     let router = router();
     let server = support::serve(&router).await;
     let mut socket = server.ws().await;
     write(&mut socket, &[frame(&(unfinished() + "}")), vec![0x89]].concat()).await;
     socket.receive().await;
-    fills_up(&router).await;
-    write(&mut socket, &[0x80, 0, 0, 0, 0]).await;
-    empties(&router).await;
+    settle().await;
+    assert_eq!(probe(&router, Caller::from_address(LOCALHOST)).await, 200);
 }
 
 #[tokio::test]

@@ -17,16 +17,3 @@ pub(crate) const ATTACHMENTS: HeaderValue = HeaderValue::from_static("applicatio
 pub(crate) const EVENTS_PATH: &str = "/events";
 /// Names the SSE channel that a request belongs to.
 pub(crate) const CHANNEL: HeaderName = HeaderName::from_static("x-wrpc-channel");
-
-/// The subprotocol offer with which a WebSocket client asks for large packets in parts.
-#[cfg(any(feature = "client", feature = "ws"))]
-pub(crate) const PARTS_OFFER: &str = "wrpc.parts";
-/// Begins a binary message that is a part, and is not the last.
-#[cfg(any(feature = "client", feature = "ws"))]
-pub(crate) const PART: &[u8] = &[0, 0x80];
-/// Begins the last part of a binary message. That of a text message is text.
-#[cfg(any(feature = "client", feature = "ws"))]
-pub(crate) const LAST_PART: &[u8] = &[0, 0x81];
-/// The most bytes of a packet in one part.
-#[cfg(feature = "ws")]
-pub(crate) const MAX_PART_BYTES: usize = 16 << 10;

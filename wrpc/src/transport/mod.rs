@@ -37,8 +37,8 @@ pub(crate) mod udp;
 pub mod webrtc;
 #[cfg(feature = "webtransport")]
 pub(crate) mod webtransport;
-#[cfg(feature = "ws")]
-mod ws;
+#[cfg(any(feature = "client", feature = "ws"))]
+pub(crate) mod ws;
 
 #[cfg(feature = "http")]
 pub use http::ClientAddress;

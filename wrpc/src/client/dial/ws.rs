@@ -1,29 +1,27 @@
 //! Dials a WebSocket.
 
-use std::future::ready;
+use std::{
+    mem,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
 
 use bytes::Bytes;
-use futures_util::{SinkExt, StreamExt, future::BoxFuture};
+use futures_util::{Sink, Stream, future::BoxFuture};
 use http::{
     HeaderValue, Method, StatusCode,
     header::{
         CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_PROTOCOL, SEC_WEBSOCKET_VERSION, UPGRADE,
     },
 };
+use hyper::upgrade::Upgraded;
 use hyper_util::rt::TokioIo;
 use serde_json::json;
-use tokio_tungstenite::{
-    WebSocketStream,
-    tungstenite::{
-        self, Message,
-        handshake::{client::generate_key, derive_accept_key},
-        protocol::{
-            Role, WebSocketConfig,
-            frame::{
-                Frame,
-                coding::{Data, OpCode},
-            },
-        },
+use tungstenite::{
+    handshake::{client::generate_key, derive_accept_key},
+    protocol::{
+        CloseFrame, Role,
+        frame::coding::{CloseCode, Control, Data, OpCode},
     },
 };
 
@@ -31,13 +29,8 @@ use super::{Dial, Options, Wire, http_client::HttpClient, misconfigured, size_li
 use crate::{
     Error, Result,
     protocol::{Capabilities, Packet},
-    transport::http_names::{LAST_PART, PART, PARTS_OFFER},
+    transport::ws::{self, LAST_PART, Message, PART, PARTS_OFFER, ReadError, Violation},
 };
-
-/// tungstenite zeroes this much before every read, so more costs time as well as memory.
-const READ_BUFFER: usize = 16 << 10;
-/// Packets gather up to this size before they are written without a flush.
-const WRITE_BUFFER: usize = 32 << 10;
 
 /// Opens a WebSocket.
 #[derive(Clone, Debug)]
@@ -52,7 +45,7 @@ impl WebSocket {
     }
 
     /// The handshake goes through the HTTP client, which reads a refusal's body to its end.
-    async fn upgrade(&self, options: &Options) -> Result<(hyper::upgrade::Upgraded, Capabilities)> {
+    async fn upgrade(&self, options: &Options) -> Result<(Upgraded, Capabilities)> {
         let (client, key) = (HttpClient::new(&self.url, options)?, generate_key());
         let mut request = client.request(Method::GET, "", Bytes::new())?;
         let offers = format!("{}, {PARTS_OFFER}", options.capabilities.subprotocols().join(", "));
@@ -87,53 +80,149 @@ impl Dial for WebSocket {
 
     fn dial<'a>(&'a self, options: &'a Options) -> BoxFuture<'a, Result<Wire>> {
         Box::pin(async move {
-            let (limit, mut parts) = (SizeLimit(options.message_bytes), Vec::new());
-            let max_bytes = limit.bytes_to_keep();
-            let config = WebSocketConfig::default()
-                .read_buffer_size(READ_BUFFER)
-                .write_buffer_size(WRITE_BUFFER)
-                .max_frame_size(Some(max_bytes))
-                .max_message_size(Some(max_bytes));
             let (stream, agreed) = self.upgrade(options).await?;
-            let socket = WebSocketStream::from_raw_socket(TokioIo::new(stream), Role::Client, Some(config)).await;
-            let socket =
-                socket.filter_map(move |message| ready(incoming(message, &mut parts, limit))).sink_map_err(unreachable);
-            Ok(Wire::binary(socket.with(|packet| ready(Ok::<_, Error>(outgoing(packet)))), agreed))
+            Ok(Wire::binary(Socket::new(stream, SizeLimit(options.message_bytes)), agreed))
         })
     }
 }
 
-/// A large packet comes as several messages, which gather in `parts`.
-#[inline]
-fn incoming(message: tungstenite::Result<Message>, parts: &mut Vec<u8>, limit: SizeLimit) -> Option<Result<Packet>> {
-    match message {
-        Ok(Message::Text(text)) if parts.is_empty() => Some(limit.check(text.into()).map(Packet::new)),
-        Ok(Message::Text(text)) => {
-            limit.append(parts, text.as_bytes());
-            Some(limit.check(std::mem::take(parts).into()).map(Packet::new))
+/// The client's end of an open WebSocket.
+struct Socket {
+    wire: ws::Wire<TokioIo<Upgraded>>,
+    limit: SizeLimit,
+    /// A large packet comes as several messages, which gather here.
+    parts: Vec<u8>,
+    /// The latest ping's payload. It is queued only when all else is written, so that pongs cannot pile up.
+    ping: Option<Vec<u8>>,
+    /// Whether the reader has a frame of its own to write.
+    owes_reply: bool,
+    /// Whether a flush waits. The reader leaves its frames to that one, whose task may be another.
+    is_flushing: bool,
+    has_sent_close: bool,
+}
+
+impl Socket {
+    fn new(stream: Upgraded, limit: SizeLimit) -> Self {
+        let wire = ws::Wire::new(TokioIo::new(stream), Role::Client, limit.bytes_to_keep());
+        Self {
+            wire,
+            limit,
+            parts: Vec::new(),
+            ping: None,
+            owes_reply: false,
+            is_flushing: false,
+            has_sent_close: false,
         }
-        Ok(Message::Binary(part)) if part.starts_with(PART) => {
-            limit.append(parts, &part[PART.len()..]);
-            Some(Ok(Packet::new("")))
+    }
+
+    fn poll_written(&mut self, task: &mut Context<'_>) -> Poll<Result<()>> {
+        loop {
+            ready!(self.wire.poll_flush(task)).map_err(unreachable)?;
+            let Some(payload) = self.ping.take().filter(|_| !self.has_sent_close) else { break };
+            self.wire.queue(OpCode::Control(Control::Pong), true, [&payload]);
         }
-        Ok(Message::Binary(part)) if part.starts_with(LAST_PART) => {
-            limit.append(parts, &part[LAST_PART.len()..]);
-            Some(limit.check_binary(std::mem::take(parts).into()))
+        self.owes_reply = false;
+        Poll::Ready(Ok(()))
+    }
+
+    /// Writes a pong or a close as far as it can. If the write fails, so will the next read.
+    #[inline]
+    fn reply(&mut self, task: &mut Context<'_>) {
+        if self.owes_reply && !self.is_flushing {
+            let _ = self.poll_written(task);
         }
-        Ok(Message::Binary(message)) => Some(limit.check_binary(message)),
-        Ok(Message::Close(Some(close))) if !close.reason.is_empty() => {
-            let error = Error::new(503, close.reason.to_string());
-            Some(Err(error.with_details(json!({ "closeCode": u16::from(close.code) })).with_reason("closed")))
+    }
+
+    fn queue_close(&mut self, code: CloseCode) {
+        if !mem::replace(&mut self.has_sent_close, true) {
+            self.wire.queue_close(code.into(), "");
         }
-        Ok(_) => None,
-        Err(tungstenite::Error::Capacity(_)) => Some(Err(limit.error())),
-        Err(error) => Some(Err(unreachable(error))),
+    }
+
+    #[inline]
+    fn text(&mut self, mut text: Bytes) -> Result<Packet> {
+        if !self.parts.is_empty() {
+            self.limit.append(&mut self.parts, &text);
+            text = mem::take(&mut self.parts).into();
+        }
+        self.limit.check(text).map(Packet::new)
+    }
+
+    #[inline]
+    fn binary(&mut self, mut message: Bytes) -> Result<Packet> {
+        if let Some(part) = message.strip_prefix(PART) {
+            self.limit.append(&mut self.parts, part);
+            return Ok(Packet::new(""));
+        } else if let Some(part) = message.strip_prefix(LAST_PART) {
+            self.limit.append(&mut self.parts, part);
+            message = mem::take(&mut self.parts).into();
+        }
+        self.limit.check_binary(message)
+    }
+
+    /// Answers the server's close frame, and returns the reason in it if there is one.
+    #[cold]
+    fn closed(&mut self, frame: Option<Box<CloseFrame>>, task: &mut Context<'_>) -> Option<Error> {
+        self.queue_close(frame.as_ref().map_or(CloseCode::Normal, |frame| frame.code));
+        self.owes_reply = true;
+        self.reply(task);
+        let CloseFrame { code, reason } = *frame.filter(|frame| !frame.reason.is_empty())?;
+        Some(
+            Error::new(503, reason.to_string())
+                .with_details(json!({ "closeCode": u16::from(code) }))
+                .with_reason("closed"),
+        )
     }
 }
 
-/// This makes a raw frame, since `Message::Text` would check the packet for UTF-8 again.
-#[inline]
-fn outgoing(packet: Packet) -> Message {
-    let kind = if packet.is_binary() { Data::Binary } else { Data::Text };
-    Message::Frame(Frame::message(packet.into_bytes(), OpCode::Data(kind), true))
+impl Stream for Socket {
+    type Item = Result<Packet>;
+
+    fn poll_next(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Option<Self::Item>> {
+        loop {
+            self.reply(task);
+            let packet = match ready!(self.wire.poll_message(task)) {
+                Ok(Message::Text(text)) => self.text(text),
+                Ok(Message::Binary(message)) => self.binary(message),
+                Ok(Message::Ping(payload)) => {
+                    (self.ping, self.owes_reply) = (Some(payload.to_vec()), true);
+                    continue;
+                }
+                Ok(Message::Pong) => continue,
+                Ok(Message::Close(frame)) => return Poll::Ready(self.closed(frame, task).map(Err)),
+                Err(ReadError::Violation(Violation::TooLarge)) => Err(self.limit.error()),
+                Err(ReadError::Violation(Violation::Protocol(cause))) => Err(unreachable(cause)),
+                Err(ReadError::Io(error)) => Err(unreachable(error)),
+            };
+            return Poll::Ready(Some(packet));
+        }
+    }
+}
+
+impl Sink<Packet> for Socket {
+    type Error = Error;
+
+    fn poll_ready(self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<()>> {
+        if self.wire.has_room() && !self.is_flushing { Poll::Ready(Ok(())) } else { self.poll_flush(task) }
+    }
+
+    fn start_send(mut self: Pin<&mut Self>, packet: Packet) -> Result<()> {
+        if self.has_sent_close {
+            return Err(Error::disconnected());
+        }
+        let kind = if packet.is_binary() { Data::Binary } else { Data::Text };
+        self.wire.queue(OpCode::Data(kind), true, [packet.as_bytes()]);
+        Ok(())
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<()>> {
+        let written = self.poll_written(task);
+        self.is_flushing = written.is_pending();
+        written
+    }
+
+    fn poll_close(mut self: Pin<&mut Self>, task: &mut Context<'_>) -> Poll<Result<()>> {
+        self.queue_close(CloseCode::Normal);
+        self.poll_flush(task)
+    }
 }

@@ -1,111 +1,133 @@
-//! The byte stream under a WebSocket, and what passing bytes tell about the peer.
+//! Reads messages from a byte stream and writes frames to it, for either end of a WebSocket.
 
 use std::{
-    io::{self, Cursor, Read, Write},
+    io,
     pin::Pin,
     task::{Context, Poll, ready},
 };
 
-use bytes::Buf;
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use bytes::{Buf, BufMut};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::poll_read_buf;
+use tungstenite::protocol::{
+    Role,
+    frame::{
+        FrameHeader,
+        coding::{Control, OpCode},
+    },
+};
 
-use super::frames::Position;
+use super::{
+    Message, Violation,
+    buffer::{self, Buffer},
+    decoder::{Decoder, MAX_CONTROL_BYTES, mask},
+};
 
-/// The most that is read from the socket at once.
-const READ_AHEAD: usize = 64 << 10;
+/// The least room that a read is given.
+const MIN_READ: usize = buffer::SIZE / 2;
 
-pub(super) struct TrackedStream<T> {
-    pub(super) stream: T,
-    pub(super) position: Position,
+pub(crate) struct Wire<T> {
+    stream: T,
     /// The peer has shown life since this was last cleared.
-    pub(super) alive: bool,
-    congested: bool,
-    /// tungstenite asks for a few KiB at a time, which would make many system calls of a large frame or a burst. So this
-    /// buffer is set from a read that fills tungstenite's until the socket runs dry.
-    ahead: Option<Cursor<Vec<u8>>>,
-    /// Whole frames, and how far they have been written. They stay until the stream is flushed.
-    output: Cursor<Vec<u8>>,
+    pub(super) is_alive: bool,
+    is_congested: bool,
+    decoder: Decoder,
+    input: Buffer,
+    /// What is left to write of the queued frames.
+    output: Buffer,
 }
 
-impl<T: AsyncRead + AsyncWrite + Unpin> TrackedStream<T> {
-    pub(super) fn new(stream: T) -> Self {
-        Self {
-            stream,
-            position: Position::default(),
-            alive: true,
-            congested: false,
-            ahead: None,
-            output: Cursor::default(),
+pub(crate) enum ReadError {
+    Violation(Violation),
+    /// The stream has failed, or has ended without a close frame.
+    Io(#[cfg_attr(not(feature = "client"), expect(dead_code, reason = "only a client reports it"))] io::Error),
+}
+
+impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
+    pub(crate) fn new(stream: T, role: Role, max_message: usize) -> Self {
+        let (decoder, (input, output)) = (Decoder::new(role, max_message), Default::default());
+        Self { stream, is_alive: true, is_congested: false, decoder, input, output }
+    }
+
+    #[cfg(feature = "ws")]
+    pub(super) fn into_stream(self) -> T {
+        self.stream
+    }
+
+    #[inline]
+    pub(crate) fn poll_message(&mut self, task: &mut Context<'_>) -> Poll<Result<Message, ReadError>> {
+        loop {
+            if let Some(message) = self.decoder.decode(&mut self.input.bytes).map_err(ReadError::Violation)? {
+                if self.input.bytes.is_empty() {
+                    self.input.trim();
+                }
+                return Poll::Ready(Ok(message));
+            }
+            ready!(self.poll_read(task)).map_err(ReadError::Io)?;
         }
     }
 
-    /// The frames that wait for a [flush](Self::poll_flush).
-    #[inline]
-    pub(super) fn output(&mut self) -> &mut Vec<u8> {
-        self.output.get_mut()
+    fn poll_read(&mut self, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.input.reserve(MIN_READ);
+        let Poll::Ready(read) = poll_read_buf(Pin::new(&mut self.stream), task, &mut self.input.bytes)? else {
+            self.input.trim();
+            return Poll::Pending;
+        };
+        self.is_alive = true;
+        let ended = || io::Error::new(io::ErrorKind::UnexpectedEof, "the connection ended without a close frame");
+        Poll::Ready(if read == 0 { Err(ended()) } else { Ok(()) })
     }
 
-    pub(super) fn poll_flush(&mut self, task: &mut Context<'_>) -> Poll<io::Result<()>> {
-        while self.output.has_remaining() {
-            let written = Pin::new(&mut self.stream).poll_write(task, self.output.chunk());
+    /// While it waits for input, how many bytes it holds of the next message.
+    #[cfg(feature = "ws")]
+    pub(super) fn unfinished(&self) -> usize {
+        self.decoder.unfinished().saturating_add(self.input.bytes.len())
+    }
+
+    /// Queues a frame with these parts as its payload, until the next [flush](Self::poll_flush).
+    #[inline(always)]
+    pub(crate) fn queue<const N: usize>(&mut self, opcode: OpCode, is_final: bool, parts: [&[u8]; N]) {
+        let key = (self.decoder.role == Role::Client).then(rand::random);
+        let header = FrameHeader { is_final, opcode, mask: key, ..FrameHeader::default() };
+        let len = parts.iter().map(|part| part.len()).sum::<usize>();
+        self.output.reserve(header.len(len as u64) + len);
+        let output = &mut self.output.bytes;
+        header.format(len as u64, &mut output.writer()).expect("a buffer takes any bytes");
+        let start = output.len();
+        parts.into_iter().for_each(|part| output.extend_from_slice(part));
+        key.into_iter().for_each(|key| mask(&mut output[start..], key));
+    }
+
+    /// Queues the last frame, with as much of `reason` as fits.
+    pub(crate) fn queue_close(&mut self, code: u16, reason: &str) {
+        let reason = &reason[..reason.floor_char_boundary(MAX_CONTROL_BYTES - size_of_val(&code))];
+        self.queue(OpCode::Control(Control::Close), true, [&code.to_be_bytes(), reason.as_bytes()]);
+    }
+
+    /// Whether so little is queued that it is better to gather more than to write.
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        self.output.bytes.len() < buffer::SIZE
+    }
+
+    pub(crate) fn poll_flush(&mut self, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let written = self.poll_write(task);
+        self.output.trim();
+        ready!(written)?;
+        Pin::new(&mut self.stream).poll_flush(task)
+    }
+
+    fn poll_write(&mut self, task: &mut Context<'_>) -> Poll<io::Result<()>> {
+        while !self.output.bytes.is_empty() {
+            let written = Pin::new(&mut self.stream).poll_write(task, &self.output.bytes);
             // A peer that makes room is alive, though a ping may be waiting behind all that it has yet to read.
-            self.alive |= self.congested && written.is_ready();
-            self.congested = written.is_pending();
+            self.is_alive |= self.is_congested && written.is_ready();
+            self.is_congested = written.is_pending();
             match ready!(written)? {
                 0 => return Poll::Ready(Err(io::ErrorKind::WriteZero.into())),
-                bytes => self.output.advance(bytes),
+                bytes => self.output.bytes.advance(bytes),
             }
         }
-        ready!(Pin::new(&mut self.stream).poll_flush(task))?;
-        self.output.set_position(0);
-        self.output().clear();
         Poll::Ready(Ok(()))
-    }
-
-    /// Reads into an empty buffer.
-    pub(super) fn poll_read(&mut self, task: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
-        if let Some(mut ahead) = self.ahead.take() {
-            if !ahead.has_remaining() {
-                ahead.set_position(0);
-                ahead.get_mut().clear();
-                ahead.get_mut().reserve_exact(READ_AHEAD);
-                ready!(poll_read_buf(Pin::new(&mut self.stream), task, ahead.get_mut()))?;
-            }
-            ready!(Pin::new(self.ahead.insert(ahead)).poll_read(task, buffer))?;
-        } else {
-            ready!(Pin::new(&mut self.stream).poll_read(task, buffer))?;
-            self.ahead = (buffer.remaining() == 0).then(Cursor::default);
-        }
-        self.position.advance(buffer.filled());
-        self.alive = true;
-        Poll::Ready(Ok(()))
-    }
-}
-
-/// A wire during one poll, as the non-blocking `Read` and `Write` that tungstenite works on.
-pub(super) struct Polled<'a, 'task, T> {
-    pub(super) wire: &'a mut TrackedStream<T>,
-    pub(super) task: &'a mut Context<'task>,
-}
-
-impl<T: AsyncRead + AsyncWrite + Unpin> Read for Polled<'_, '_, T> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let mut buffer = ReadBuf::new(buffer);
-        let Poll::Ready(()) = self.wire.poll_read(self.task, &mut buffer)? else {
-            return Err(io::ErrorKind::WouldBlock.into());
-        };
-        Ok(buffer.filled().len())
-    }
-}
-
-/// tungstenite's own frames, which are pongs and closes, queue behind the others.
-impl<T> Write for Polled<'_, '_, T> {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.wire.output.get_mut().write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }
