@@ -72,6 +72,35 @@ fn a_fast_plan_does_not_refill_an_overflow_bucket_for_a_slow_one() {
 }
 
 #[test]
+fn a_key_gains_no_fixed_window_from_those_that_share_its_overflow_bucket() {
+    let rule = Rule::new(1000, MINUTE).with_algorithm(Algorithm::Fixed);
+    for loses_its_place in [false, true] {
+        let store = MemoryStore::with_capacity(1);
+        let passed = |callers: Vec<u32>, second| {
+            let now = START + Duration::from_secs(second);
+            callers.into_iter().filter(|&caller| store.charge_one(&charge("p", caller, rule), now).is_allowed()).count()
+        };
+        assert_eq!(passed(vec![0], 0) + passed((1..2000).collect(), 10), 2000);
+        let before = passed(vec![0; 1000], 59);
+        if loses_its_place {
+            assert_eq!(passed(vec![1], 60), 1);
+        }
+        let total = before + passed(vec![0; 1000], 61) + passed(vec![0; 1000], 71);
+        assert!((1900..2000).contains(&total), "{total}");
+    }
+}
+
+#[test]
+fn a_fixed_window_s_refund_reaches_an_overflow_bucket_that_others_have_used_since() {
+    let (store, rule) = (MemoryStore::with_capacity(0), Rule::new(1000, MINUTE).with_algorithm(Algorithm::Fixed));
+    let (large, later) = (charge("p", 0, rule).with_cost(600), START + MINUTE / 2);
+    let receipt = store.charge_one(&large, START).receipt.unwrap();
+    assert!((1..2000).all(|caller| store.charge_one(&charge("p", caller, rule), later).is_allowed()));
+    store.refund(&large, receipt, later).try_now().unwrap().unwrap();
+    assert!(store.charge_one(&large, later).is_allowed());
+}
+
+#[test]
 fn expired_keys_are_reclaimed_a_shard_at_a_time() {
     let store = MemoryStore::new();
     flood(&store, 0..20_000, START);

@@ -7,7 +7,7 @@ use hashbrown::HashTable;
 
 use super::hash;
 use crate::limit::counters::{
-    Charge, Outcome, Rule,
+    Algorithm, Charge, Outcome, Rule,
     algorithm::{Counter, QuotaTag, Quotas, RawVerdict, Strikes},
     rule::Micros,
     store::Stamp,
@@ -165,7 +165,7 @@ impl Shard {
             usage.keys += 1;
             let generation = next_generation(&mut self.generations);
             let mut state = CounterState { counter, generation, tag: QuotaTag::of(rule) };
-            raw = state.take(charge, rule, &mut self.generations, now);
+            raw = state.take(charge, &sliding_if_fixed(rule), &mut self.generations, now);
             self.first_expiry = self.first_expiry.min(state.counter.clear_at());
             if state.tag.is_none() {
                 self.quotas.insert(hashed.id, Quotas::new(*rule, mem::replace(&mut state.counter, Counter::new(rule))));
@@ -179,7 +179,7 @@ impl Shard {
                 tag: None,
             });
             let shared = &mut usage.overflow[hashed.bucket()];
-            raw = shared.take(charge, &counter.shared_rule(rule, now), &mut self.generations, now);
+            raw = shared.take(charge, &counter.shared_rule(&sliding_if_fixed(rule), now), &mut self.generations, now);
             self.first_expiry = self.first_expiry.min(shared.counter.clear_at());
         }
         raw
@@ -189,18 +189,18 @@ impl Shard {
         let now = self.advance(now);
         let (rule, cost, charged) = (&charge.rule, charge.cost_u64(), stamp.mark);
         let is_current = |state: &CounterState| u64::from(state.generation) == stamp.generation;
-        let state = match self.entries.find_mut(hashed.hash, |entry| entry.id == hashed.id) {
+        let (state, rule) = match self.entries.find_mut(hashed.hash, |entry| entry.id == hashed.id) {
             Some(Entry { state, .. }) if is_current(state) && !state.counts_by(rule) => {
                 return state.with_quotas(&mut self.quotas, hashed, rule, |quotas, _| {
                     quotas.give_back(rule, cost, kept, charged, now);
                     self.first_expiry = self.first_expiry.min(quotas.clear_at());
                 });
             }
-            Some(entry) => Some(&mut entry.state),
-            None => self.overflow(hashed),
+            Some(entry) => (Some(&mut entry.state), *rule),
+            None => (self.overflow(hashed), sliding_if_fixed(rule)),
         };
         if let Some(CounterState { counter, .. }) = state.filter(|state| is_current(state)) {
-            counter.give_back(rule, cost, kept, charged, now);
+            counter.give_back(&rule, cost, kept, charged, now);
             let clear_at = counter.clear_at();
             self.first_expiry = self.first_expiry.min(clear_at);
         }
@@ -334,6 +334,12 @@ impl HashedId {
     fn bucket(&self) -> usize {
         self.hash as usize % OVERFLOW
     }
+}
+
+/// The rule by which to count on top of other keys' uses. Their fixed window may be about to end, so a key that joined
+/// it would get one window more than its own.
+fn sliding_if_fixed(rule: &Rule) -> Rule {
+    if rule.algorithm() == Algorithm::Fixed { rule.with_algorithm(Algorithm::Sliding) } else { *rule }
 }
 
 fn policy_of(id: u128) -> u32 {
