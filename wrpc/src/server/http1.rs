@@ -25,7 +25,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_util::io::InspectReader;
 
 use super::{
-    keep_alive::SocketState,
+    keep_alive::Activity,
     service::{HttpService, MAX_HEAD_BYTES},
     wakes::Wakes,
 };
@@ -50,18 +50,14 @@ pub(super) async fn serve(
     permit: Reservation,
 ) -> hyper::Result<()> {
     let registration = service.keep_alive.register(service.client_address(peer), service.draining.child_token());
-    let (socket, clock) = (&registration.state, service.endpoint.router.clock().clone());
+    let (socket, clock) = (&registration.activity, service.endpoint.router.clock().clone());
     let wakes = Wakes::of_task().await;
-    let timer = HeadTimer {
-        header_timeout: service.header_timeout,
-        socket: Arc::clone(socket),
-        clock,
-        wakes: Arc::clone(&wakes),
-    };
+    let timer =
+        HeadTimer { header_timeout: service.header_timeout, socket: socket.clone(), clock, wakes: Arc::clone(&wakes) };
     let mut builder = Builder::new();
     builder.timer(timer).header_read_timeout(service.idle_timeout).max_header_size(MAX_HEAD_BYTES);
     // The stream owns the permit, because an upgrade hands it on to another task.
-    let reading = Arc::clone(socket);
+    let reading = socket.clone();
     let stream = InspectReader::new(stream, move |_| {
         let _ = &permit;
         reading.set_busy();
@@ -82,7 +78,7 @@ pub(super) async fn serve(
     let mut connection = builder.serve_connection(TokioIo::new(stream), answer).with_upgrades();
 
     let outcome = {
-        let closing = pin!(socket.closing.cancelled());
+        let closing = pin!(registration.closing.cancelled());
         let mut closing = poll_on_wake(closing).fuse();
         poll_fn(|task| {
             if closing.poll_unpin(task).is_ready() {
@@ -137,7 +133,7 @@ impl RefusalThrottle {
 #[derive(Clone)]
 struct HeadTimer {
     header_timeout: Duration,
-    socket: Arc<SocketState>,
+    socket: Activity,
     clock: Clock,
     wakes: Arc<Wakes>,
 }

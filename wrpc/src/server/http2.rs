@@ -102,9 +102,9 @@ async fn accept_streams(
 ) -> Result<(), h2::Error> {
     let (mut streams, mut budget, mut is_closing) = (JoinSet::new(), None, false);
     let registration = service.keep_alive.register(service.client_address(peer), service.draining.child_token());
-    let socket = &registration.state;
+    let socket = &registration.activity;
     // The deadline applies while no stream is open. A new connection must send its first request promptly.
-    let (mut deadline, mut closing) = (pin!(sleep(service.header_timeout)), pin!(socket.closing.cancelled()));
+    let (mut deadline, mut closing) = (pin!(sleep(service.header_timeout)), pin!(registration.closing.cancelled()));
     let has_wasted_frames = || wasted_frames.load(Relaxed) >= MIN_WASTED_FRAMES;
     let reason = loop {
         let (mut wasted, mut restarts_deadline) = (0, true);

@@ -19,31 +19,35 @@ const BUSY: u64 = u64::MAX;
 
 #[derive(Default)]
 pub(super) struct KeepAliveSockets {
-    /// The key is the address in memory of the state.
-    open: Mutex<HashMap<usize, Arc<SocketState>>>,
+    open: Mutex<HashMap<usize, Socket>>,
     evictor: Mutex<Evictor<usize>>,
 }
 
-pub(super) struct SocketState {
+struct Socket {
     address: Option<IpAddr>,
-    /// Since when the socket has waited for a request, in milliseconds by the router's clock, or [`BUSY`].
-    idle_since: AtomicU64,
-    /// Is cancelled once the socket is to take no further request.
-    pub(super) closing: CancellationToken,
+    activity: Activity,
+    closing: CancellationToken,
 }
+
+/// Since when a socket has waited for a request, in milliseconds by the router's clock, or [`BUSY`].
+#[derive(Clone)]
+pub(super) struct Activity(Arc<AtomicU64>);
 
 /// Keeps a socket listed until it is dropped.
 pub(super) struct Registration<'a> {
     sockets: &'a KeepAliveSockets,
-    pub(super) state: Arc<SocketState>,
+    pub(super) activity: Activity,
+    /// Is cancelled once the socket is to take no further request.
+    pub(super) closing: CancellationToken,
 }
 
 impl KeepAliveSockets {
     /// Lists a new socket. It counts as busy, since it must send its first request promptly.
     pub(super) fn register(&self, address: Option<IpAddr>, closing: CancellationToken) -> Registration<'_> {
-        let state = Arc::new(SocketState { address, idle_since: AtomicU64::new(BUSY), closing });
-        self.open.lock().insert(Arc::as_ptr(&state).addr(), Arc::clone(&state));
-        Registration { sockets: self, state }
+        let activity = Activity(Arc::new(AtomicU64::new(BUSY)));
+        let socket = Socket { address, activity: activity.clone(), closing: closing.clone() };
+        self.open.lock().insert(activity.key(), socket);
+        Registration { sockets: self, activity, closing }
     }
 
     pub(super) fn make_room(&self, newcomer: Option<IpAddr>, now: Duration) -> bool {
@@ -53,31 +57,35 @@ impl KeepAliveSockets {
 
 impl Drop for Registration<'_> {
     fn drop(&mut self) {
-        self.sockets.open.lock().remove(&Arc::as_ptr(&self.state).addr());
+        self.sockets.open.lock().remove(&self.activity.key());
     }
 }
 
-impl SocketState {
+impl Activity {
+    fn key(&self) -> usize {
+        Arc::as_ptr(&self.0).addr()
+    }
+
     pub(super) fn set_idle(&self, now: Duration) {
-        self.idle_since.store(now.as_millis() as u64, Relaxed);
+        self.0.store(now.as_millis() as u64, Relaxed);
     }
 
     pub(super) fn set_busy(&self) {
-        self.idle_since.store(BUSY, Relaxed);
+        self.0.store(BUSY, Relaxed);
     }
 
     pub(super) fn is_busy(&self) -> bool {
-        self.idle_since.load(Relaxed) == BUSY
+        self.0.load(Relaxed) == BUSY
     }
 }
 
-impl Evictable for Arc<SocketState> {
+impl Evictable for Socket {
     fn address(&self) -> Option<IpAddr> {
         self.address
     }
 
     fn idle(&self) -> Option<Idle> {
-        let since = self.idle_since.load(Relaxed);
+        let since = self.activity.0.load(Relaxed);
         (since != BUSY && !self.closing.is_cancelled()).then(|| Idle::Since(Duration::from_millis(since)))
     }
 
