@@ -110,8 +110,8 @@ fn allocations(request: &str, requests_per_round: usize, expected: &str) -> f64 
     })
 }
 
-/// The server's allocations for each call, one at a time, from a client on other threads.
-fn allocations_over<D: Dial>(dialer: fn(String) -> D) -> f64 {
+/// The server's allocations for each call from a client on other threads, which sends `at_once` at a time.
+fn allocations_over<D: Dial>(dialer: fn(String) -> D, at_once: usize) -> f64 {
     let ((runtime, router), client) = (server(), Runtime::new().unwrap());
     let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let url = format!("http://{}/api", listener.local_addr().unwrap());
@@ -120,9 +120,11 @@ fn allocations_over<D: Dial>(dialer: fn(String) -> D) -> f64 {
         let dialer = dialer(url.clone());
         let calls = client.spawn(async move {
             let mut wire = dialer.dial(&Options::default()).await.unwrap();
-            for _ in 0..COUNT {
-                wire.send(Packet::new(ADD)).await.unwrap();
-                assert_eq!(wire.next().await.unwrap().unwrap(), r#"{"type":"callback","id":1,"result":5}"#);
+            for _ in 0..COUNT / at_once {
+                wire.send_all(&mut stream::repeat(Ok(Packet::new(ADD))).take(at_once)).await.unwrap();
+                for _ in 0..at_once {
+                    assert_eq!(wire.next().await.unwrap().unwrap(), r#"{"type":"callback","id":1,"result":5}"#);
+                }
             }
         });
         allocation_counter::measure(|| runtime.block_on(calls).unwrap()).count_total
@@ -131,8 +133,8 @@ fn allocations_over<D: Dial>(dialer: fn(String) -> D) -> f64 {
 
 const ADD: &str = r#"{"type":"call","id":1,"method":"sums/add","args":{"a":2,"b":3}}"#;
 
-/// Its context, its arguments, the futures of the pipeline and of the handler, and its answer.
-const CALL: f64 = 5.0;
+/// Its context, the futures of the pipeline and of the handler, and its answer.
+const CALL: f64 = 4.0;
 
 #[test]
 fn a_limited_call() {
@@ -177,13 +179,19 @@ fn a_value_of_a_subscription_takes_only_its_packet() {
 
 #[test]
 fn a_call_over_a_websocket() {
-    assert_eq!(allocations_over(dial::WebSocket::new), CALL);
+    assert_eq!(allocations_over(dial::WebSocket::new, 1), CALL);
+}
+
+/// The handler's future and the answer. The rest is taken over from the call before.
+#[test]
+fn a_pipelined_call_over_a_websocket() {
+    assert_eq!(allocations_over(dial::WebSocket::new, 50), 2.0);
 }
 
 /// With those of hyper and axum.
 #[test]
 fn a_call_over_http() {
-    assert_eq!(allocations_over(dial::Http::new), 17.0);
+    assert_eq!(allocations_over(dial::Http::new, 1), 16.0);
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Counts items and bytes against nested bounds: a connection's, its address's and the server's.
 
 use std::{
-    fmt, iter,
+    fmt, iter, mem,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::SeqCst},
@@ -157,18 +157,28 @@ impl<A: AsRef<Account>> Reservation<A> {
         &self.holder
     }
 
+    #[inline]
+    pub(crate) fn holder_mut(&mut self) -> &mut A {
+        &mut self.holder
+    }
+
+    /// Whether what is reserved would do for `amount`, with only a few bytes to spare.
+    #[inline]
+    pub(crate) fn covers(&self, amount: Amount) -> bool {
+        self.amount.items() == amount.items() && (amount.bytes()..=SMALL).contains(&self.amount.bytes())
+    }
+
     /// Reserves `amount` in place of the earlier one, whether or not it fits. The error is the innermost bound
     /// that it exceeds.
     #[inline]
     pub(crate) fn set(&mut self, amount: Amount) -> Result<(), &'static Bound> {
-        self.release();
         if amount == Amount::default() {
+            self.release();
             return Ok(());
         }
-        self.amount = amount;
-        let mut exceeded = None;
+        let (change, mut exceeded) = (amount.0.wrapping_sub(mem::replace(&mut self.amount, amount).0), None);
         for (depth, Account { used, capacity, .. }) in self.holder.as_ref().and_parents().enumerate() {
-            let used = Amount(used.fetch_add(amount.0, SeqCst).wrapping_add(amount.0));
+            let used = Amount(used.fetch_add(change, SeqCst).wrapping_add(change));
             if amount.items() > 0 && used.items() > capacity.items.0 {
                 exceeded.get_or_insert(capacity.items.1);
             } else if used.bytes() > capacity.bytes.0 && (depth == 0 || amount.bytes() > SMALL) {
@@ -180,7 +190,7 @@ impl<A: AsRef<Account>> Reservation<A> {
 
     #[inline]
     pub(crate) fn release(&mut self) {
-        let Amount(amount @ 1..) = std::mem::take(&mut self.amount) else { return };
+        let Amount(amount @ 1..) = mem::take(&mut self.amount) else { return };
         self.holder.as_ref().and_parents().for_each(|account| _ = account.used.fetch_sub(amount, SeqCst));
     }
 
@@ -189,11 +199,7 @@ impl<A: AsRef<Account>> Reservation<A> {
     where
         A: Clone,
     {
-        Self {
-            holder: self.holder.clone(),
-            amount: std::mem::take(&mut self.amount),
-            size: std::mem::take(&mut self.size),
-        }
+        Self { holder: self.holder.clone(), amount: mem::take(&mut self.amount), size: mem::take(&mut self.size) }
     }
 }
 

@@ -84,6 +84,19 @@ impl Context {
         Self(Arc::new(ContextInner { connection, member, state, metadata, values, outcome, costs, head, request_id }))
     }
 
+    /// Makes this the context of its connection's next call. That takes no allocation, unless a clone is left.
+    #[inline(always)]
+    pub(crate) fn renew(&mut self, next: MemberId, id: Option<Id>, next_metadata: Option<Box<Metadata>>) {
+        let Some(inner) = Arc::get_mut(&mut self.0) else {
+            *self = Self::new(self.connection().clone(), next, id, next_metadata);
+            return;
+        };
+        // The pattern names every field, so that nothing of the last call can be forgotten.
+        let ContextInner { connection, member, state, metadata, values, outcome, costs, head, request_id } = inner;
+        (*member, *state, *metadata) = (next, CallState::new(connection, id), next_metadata);
+        (*values, *outcome, *costs, *head, *request_id) = Default::default();
+    }
+
     /// Who is calling.
     #[inline]
     pub fn caller(&self) -> &Caller {

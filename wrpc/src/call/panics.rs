@@ -3,6 +3,8 @@
 use std::{
     any::Any,
     panic::{AssertUnwindSafe, catch_unwind},
+    pin::Pin,
+    task::{Context, Poll},
 };
 
 use futures_util::FutureExt;
@@ -13,6 +15,12 @@ use crate::{Error, Result, util::LogThrottle};
 #[inline]
 pub(crate) fn contain<T>(work: impl Future<Output = Result<T>>) -> impl Future<Output = Result<T>> {
     AssertUnwindSafe(work).catch_unwind().map(|outcome| outcome.unwrap_or_else(|panic| Err(describe(&*panic))))
+}
+
+/// Like [`contain`], for one poll.
+#[inline]
+pub(crate) fn poll<T>(work: Pin<&mut impl Future<Output = Result<T>>>, task: &mut Context<'_>) -> Poll<Result<T>> {
+    catch(|| work.poll(task)).unwrap_or_else(|panic| Poll::Ready(Err(panic)))
 }
 
 /// Like [`contain`], for work that does not wait.

@@ -34,7 +34,7 @@ pub(crate) enum Cancel {
 }
 
 impl CallState {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn new(connection: &Connection, id: Option<Id>) -> Self {
         let (session, cancel, changed, subscription, unsubscribe) = Default::default();
         let (ticket, evictions) = (connection.order().next_ticket(), connection.services().rooms.evictions());
@@ -104,6 +104,7 @@ impl CallState {
 }
 
 impl Cancel {
+    #[cold]
     pub(crate) fn error(self) -> Error {
         match self {
             Self::Requested => Error::refusal(499, "cancelled", "The call was cancelled"),

@@ -50,6 +50,12 @@ impl ArrivalOrder {
         Ticket { number: self.last_ticket.fetch_add(1, Ordering::Relaxed) + 1, passed: AtomicU8::new(0) }
     }
 
+    /// Whether no packet waits, so that it is any packet's turn.
+    #[inline]
+    pub(crate) fn is_empty(&self) -> bool {
+        self.length.load(Ordering::Acquire) == 0
+    }
+
     /// Makes later packets wait for this one, unless it has reached its handler.
     pub(crate) fn enqueue(&self, ticket: &Ticket) {
         let passed = ticket.passed.load(Ordering::Relaxed);
@@ -61,9 +67,8 @@ impl ArrivalOrder {
     }
 
     /// Is ready once every earlier packet has passed `step`, or if this one has left the order to wait for a limit.
-    #[inline]
     pub(crate) fn poll_turn(&self, ticket: &Ticket, step: Step, waker: &Waker) -> Poll<()> {
-        if self.length.load(Ordering::Acquire) == 0 || ticket.passed.load(Ordering::Relaxed) == Step::Handler as u8 {
+        if self.is_empty() || ticket.passed.load(Ordering::Relaxed) == Step::Handler as u8 {
             return Poll::Ready(());
         }
         let mut waiting = self.waiting.lock();
@@ -84,12 +89,13 @@ impl ArrivalOrder {
     pub(crate) fn pass(&self, ticket: &Ticket, step: Step) {
         if ticket.passed.load(Ordering::Relaxed) < step as u8 {
             ticket.passed.store(step as u8, Ordering::Relaxed);
-            if self.length.load(Ordering::Acquire) != 0 {
+            if !self.is_empty() {
                 self.wake_next(ticket.number, step);
             }
         }
     }
 
+    #[inline(never)]
     fn wake_next(&self, number: u64, step: Step) {
         let mut waiting = self.waiting.lock();
         let Some(waiter) = waiting.get_mut(&number) else { return };

@@ -7,7 +7,7 @@ use std::{
     collections::HashMap,
     mem,
     sync::{Arc, OnceLock, Weak},
-    time::{Duration, UNIX_EPOCH},
+    time::Duration,
 };
 
 use bytes::Bytes;
@@ -32,7 +32,7 @@ use crate::{
         unavailable,
     },
     cluster::Backplane,
-    util::{LogThrottle, Task},
+    util::{LogThrottle, Task, unix_time},
 };
 
 /// How often a followed log is read without an announcement, since one may have been lost.
@@ -104,7 +104,7 @@ impl Tails {
 
     /// The time since the Unix epoch.
     pub(super) fn now(&self) -> Duration {
-        self.clock.wall().duration_since(UNIX_EPOCH).unwrap_or_default()
+        unix_time(self.clock.wall())
     }
 
     pub(super) fn open(self: &Arc<Self>, log: &Log) -> Result<Arc<Tail>> {

@@ -71,12 +71,11 @@ impl ByteCount {
         Arc::new(Self { core: Arc::clone(plan.core()), cx: cx.clone(), state: Mutex::default() })
     }
 
-    /// What admits the call. A limit on bandwidth is always used up while a transfer runs, so it admits a further call
-    /// for nothing and makes its bytes wait, unless they have moved already.
-    #[inline(never)]
-    pub(super) fn admission(&self, charge: Charge) -> Charge {
+    /// Whether the call is admitted for nothing. A limit on bandwidth is always used up while a transfer runs, so it
+    /// admits a further call and makes its bytes wait, unless they have moved already.
+    pub(super) fn admits_freely(&self, charge: &Charge) -> bool {
         let paces = charge.rule.window() <= MAX_PAUSE && charge.rule.capacity_u64() > 0 && !charge.shadow;
-        if paces && self.state.lock().moved == 0 { charge.with_cost(0) } else { charge }
+        paces && self.state.lock().moved == 0
     }
 
     /// Adds a limit that has admitted the call. An upload may have been read by then.

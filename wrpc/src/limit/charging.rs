@@ -1,6 +1,6 @@
 //! Charges one stage of a plan, and turns the store's verdicts into an admission or a refusal.
 
-use std::{iter, sync::Arc, time::Duration};
+use std::{mem, slice, sync::Arc, time::Duration};
 
 use futures_util::future::try_join;
 use smallvec::SmallVec;
@@ -56,42 +56,52 @@ impl<'a> StageCharge<'a> {
         Self { ledger, core: plan.core(), cx, stage, plan: plan.stage(stage), args }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn run(self) -> Eager<'a, Result<()>> {
         match &*self.plan.checks {
-            _ if self.plan.is_dynamic || self.core.replica.is_loading() => Eager::later(self.resolve_and_charge()),
+            _ if self.plan.is_dynamic || self.core.replica.is_loading() => self.charge_later(),
             [check]
                 if check.undecided.is_none()
+                    && !self.plan.waits
                     && check.limit.policy.zone.is_none()
                     && (check.limit.is_local || !self.core.stores.is_shared()) =>
             {
                 Eager::now(self.charge_one(check))
             }
-            checks => {
-                let mut batch = Batch::default();
-                let add = |(index, check)| {
-                    let charge = self.charge_for(check, &Resolved::default())?;
-                    charge.into_iter().for_each(|charge| batch.add(index, check, charge));
-                    Ok(())
-                };
-                match checks.iter().enumerate().try_for_each(add) {
-                    Ok(()) => self.charge_batch(batch),
-                    Err(error) => Eager::now(Err(error)),
-                }
-            }
+            _ => self.charge_all().unwrap_or_else(|error| Eager::now(Err(error))),
         }
     }
 
     /// The usual case, a single limit in memory, needs no lists.
-    #[inline]
+    #[inline(always)]
     fn charge_one(self, check: &Check) -> Result<()> {
-        let Some(charge) = self.charge_for(check, &Resolved::default())? else { return Ok(()) };
-        let verdict = self.core.stores.node.charge_now(&charge, &self.core.clock);
-        if verdict.is_allowed() {
-            self.admit(0, charge, verdict, None);
+        let mut charge = check.blank_charge();
+        if !self.fill(&mut charge, check, &Resolved::default())? {
             return Ok(());
         }
-        self.conclude(&[0], &[charge], iter::once(verdict).collect(), self.core.clock.now())
+        let verdict = self.core.stores.node.charge_now(&charge, &self.core.clock);
+        if verdict.is_allowed() {
+            self.admit(0, &charge, verdict, None);
+            return Ok(());
+        }
+        self.conclude(&[0], slice::from_ref(&charge), &mut [verdict], self.core.clock.now())
+    }
+
+    #[inline(never)]
+    fn charge_all(self) -> Result<Eager<'a, Result<()>>> {
+        let mut batch = Batch::default();
+        for (index, check) in self.plan.checks.iter().enumerate() {
+            let mut charge = check.blank_charge();
+            if self.fill(&mut charge, check, &Resolved::default())? {
+                batch.add(index, check, &charge);
+            }
+        }
+        Ok(self.charge_batch(&mut batch))
+    }
+
+    #[inline(never)]
+    fn charge_later(self) -> Eager<'a, Result<()>> {
+        Eager::later(self.resolve_and_charge())
     }
 
     async fn resolve_and_charge(self) -> Result<()> {
@@ -138,9 +148,9 @@ impl<'a> StageCharge<'a> {
                     continue;
                 }
             }
-            batch.add(index, check, charge);
+            batch.add(index, check, &charge);
         }
-        self.charge_batch(batch).await?;
+        self.charge_batch(&mut batch).await?;
         deferred.into_iter().for_each(|open| self.ledger.keep(open));
         Ok(())
     }
@@ -154,50 +164,60 @@ impl<'a> StageCharge<'a> {
         Ok(verdict.outcome == Outcome::Banned || (!verdict.is_allowed() && count.remaining == UNDECIDED.limit_u64()))
     }
 
-    fn charge_batch(self, batch: Batch) -> Eager<'a, Result<()>> {
+    /// It takes the batch only if it has to wait.
+    fn charge_batch(self, batch: &mut Batch) -> Eager<'a, Result<()>> {
         let now = self.core.clock.now();
         let local = batch.checks.partition_point(|index| self.plan.checks[*index].limit.is_local);
         if self.plan.waits {
-            return Eager::later(self.charge_in_turn(batch, local));
+            return Eager::later(self.charge_in_turn(mem::take(batch), local));
         }
-        let verdicts = self.core.stores.charge(&batch.charges, local, now);
-        verdicts.map(move |verdicts| self.conclude(&batch.checks, &batch.charges, self.shed_if_failed(verdicts)?, now))
+        let conclude = move |batch: &Batch, verdicts: &mut Result<Verdicts64>| match verdicts {
+            Ok(verdicts) => self.conclude(&batch.checks, &batch.charges, verdicts, now),
+            Err(error) => self.shed_if_failed(Err(error.clone())),
+        };
+        match self.core.stores.charge(&batch.charges, local, now).try_now() {
+            Ok(mut verdicts) => Eager::now(conclude(batch, &mut verdicts)),
+            Err(verdicts) => {
+                let batch = mem::take(batch);
+                verdicts.map(move |mut verdicts| conclude(&batch, &mut verdicts))
+            }
+        }
     }
 
     pub(super) fn conclude(
         self,
         checks: &[usize],
         charges: &[Charge],
-        verdicts: Verdicts64,
+        verdicts: &mut [Verdict64],
         now: Duration,
     ) -> Result<()> {
-        let is_refused = is_refused(charges, &verdicts);
+        let is_refused = is_refused(charges, verdicts);
         let (mut worst, mut longest): (Option<(Decision, &Check)>, _) = (None, Duration::ZERO);
-        let mut entries = checks.iter().zip(charges.iter().copied().zip(verdicts));
+        let mut entries = checks.iter().zip(charges.iter().zip(verdicts));
         while let Some((&index, mut entry)) = entries.next() {
             let (check, mut undecided) = (&self.plan.checks[index], None);
             if check.undecided.is_some() {
                 let Some((_, own)) = entries.next() else { break };
-                undecided = Some(std::mem::replace(&mut entry, own));
+                undecided = Some(mem::replace(&mut entry, own).1);
             }
-            let (charge, mut verdict) = entry;
+            let (charge, mut verdict) = (entry.0, Verdict64 { receipt: entry.1.receipt.take(), ..*entry.1 });
             if verdict.is_allowed() && !is_refused {
-                self.admit(index, charge, verdict, undecided.and_then(|(_, count)| count.receipt));
+                self.admit(index, charge, verdict, undecided.and_then(|count| count.receipt.take()));
                 continue;
             }
             let may_pass_soon = !verdict.is_allowed()
                 && !charge.rule.counts_refusals()
                 && charge.cost_u64() <= charge.rule.capacity_u64();
-            if may_pass_soon && undecided.is_some_and(|(_, count)| count.remaining < UNDECIDED.limit_u64()) {
+            if may_pass_soon && undecided.is_some_and(|count| count.remaining < UNDECIDED.limit_u64()) {
                 verdict.wait = verdict.wait.min(UNDECIDED_WAIT);
                 // A cached refusal would be repeated with its full wait, since other nodes' counts are not cached.
-                self.core.stores.refund_unawaited(charge, Some(Receipt::NONE), check.limit.is_local, now);
+                self.core.stores.refund_unawaited(*charge, Some(Receipt::NONE), check.limit.is_local, now);
             }
-            headers::record(self.cx, &check.limit.buckets, &charge, &verdict);
+            headers::record(self.cx, &check.limit.buckets, charge, &verdict);
             if verdict.is_allowed() {
                 continue;
             }
-            let decision = Decision { buckets: Arc::clone(&check.limit.buckets), charge, verdict };
+            let decision = Decision { buckets: Arc::clone(&check.limit.buckets), charge: *charge, verdict };
             self.core.report_refused(&decision, check.limit.is_local, &KeyInputs::of(self.cx, self.args), now);
             if !charge.shadow {
                 longest = longest.max(decision.wait());
@@ -213,45 +233,46 @@ impl<'a> StageCharge<'a> {
         Err(self.core.refusal(Some(self.cx), &decision))
     }
 
-    #[inline]
-    fn admit(self, index: usize, charge: Charge, verdict: Verdict64, undecided: Option<Receipt>) {
+    #[inline(always)]
+    fn admit(self, index: usize, charge: &Charge, verdict: Verdict64, undecided: Option<Receipt>) {
         let check = &self.plan.checks[index];
-        self.core.report_allowed(&check.limit.buckets, &charge, &verdict, self.cx);
+        self.core.report_allowed(&check.limit.buckets, charge, &verdict, self.cx);
         let is_decided = check.counts_all() && !(check.is_refundable && self.ledger.needs_settling());
         if check.counts_bytes() {
-            self.ledger.byte_count().add(&check.limit, charge, verdict.remaining);
+            self.ledger.byte_count().add(&check.limit, *charge, verdict.remaining);
         } else if !is_decided || check.takes_late_cost() {
-            self.ledger.keep(OpenCharge {
-                check: (self.stage, index),
-                charge,
-                verdict,
-                is_decided,
-                undecided,
-                permit: None,
-            });
+            let check = (self.stage, index);
+            self.ledger.keep(OpenCharge { check, charge: *charge, verdict, is_decided, undecided, permit: None });
         }
     }
 
     /// The check's charge, unless the caller has been exempted at run time. It fails for a caller who has been banned.
-    #[inline]
     pub(super) fn charge_for(self, check: &Check, resolved: &Resolved) -> Result<Option<Charge>> {
-        let (policy, inputs) = (&check.limit.policy, KeyInputs::of(self.cx, self.args));
-        let charge =
-            inputs.charge(policy, resolved, &check.space, &check.limit.buckets.exact_keys, &self.core.addresses);
-        let (quota, uncounted) = (resolved.quota.as_ref(), |error| policy.free_charge_if_shadow(error, &check.space));
-        let mut charge = match charge {
-            Ok(charge) => charge,
-            Err(error) => return uncounted(error).map(Some),
-        };
-        let standing = self.core.adjust(&check.limit, quota, &mut charge);
-        if check.counts_bytes() && check.deferred_until.is_none() {
-            charge = self.ledger.byte_count().admission(charge);
+        let mut charge = check.blank_charge();
+        Ok(self.fill(&mut charge, check, resolved)?.then_some(charge))
+    }
+
+    /// [`charge_for`](Self::charge_for) in place. Returns whether the charge is to be taken.
+    #[inline(always)]
+    fn fill(self, charge: &mut Charge, check: &Check, resolved: &Resolved) -> Result<bool> {
+        let (limit, inputs, quota) = (&check.limit, KeyInputs::of(self.cx, self.args), resolved.quota.as_ref());
+        let mut filled = inputs.fill(charge, &limit.policy, resolved, &limit.buckets.exact_keys, &self.core.addresses);
+        if filled.is_ok() {
+            let standing = self.core.adjust(limit, quota, charge);
+            if check.counts_bytes() && check.deferred_until.is_none() && self.ledger.byte_count().admits_freely(charge)
+            {
+                charge.set_cost(0);
+            }
+            filled = match standing {
+                Standing::Counted => self.core.place(limit, quota, charge),
+                Standing::Exempt => return Ok(false),
+                Standing::Banned(wait) => return Err(self.refuse_banned(check, *charge, wait)),
+            };
         }
-        match standing {
-            Standing::Counted => self.core.place(&check.limit, quota, charge).or_else(uncounted).map(Some),
-            Standing::Exempt => Ok(None),
-            Standing::Banned(wait) => Err(self.refuse_banned(check, charge, wait)),
+        if let Err(error) = filled {
+            *charge = limit.policy.free_charge_if_shadow(error, &check.space)?;
         }
+        Ok(true)
     }
 
     /// Fails if the caller has been banned since `charge` was made, as while its call was held.
@@ -283,10 +304,13 @@ pub(super) fn undecided_count(check: &Check, charge: &Charge) -> Option<Charge> 
 }
 
 impl Batch {
-    fn add(&mut self, index: usize, check: &Check, charge: Charge) {
-        for charge in undecided_count(check, &charge).into_iter().chain([charge]) {
+    #[inline]
+    fn add(&mut self, index: usize, check: &Check, charge: &Charge) {
+        if let Some(count) = undecided_count(check, charge) {
             self.checks.push(index);
-            self.charges.push(charge);
+            self.charges.push(count);
         }
+        self.checks.push(index);
+        self.charges.push(*charge);
     }
 }

@@ -320,9 +320,10 @@ impl Limit {
         }
         let (inputs, addresses) = (subject.inputs(), &self.limiter.0.addresses);
         let buckets = &self.registered.buckets;
-        let mut charge = inputs.charge(self.policy(), &resolved, &buckets.space, &buckets.exact_keys, addresses)?;
+        let mut charge = self.policy().blank_charge(&buckets.space);
+        inputs.fill(&mut charge, self.policy(), &resolved, &buckets.exact_keys, addresses)?;
         let standing = self.limiter.0.adjust(&self.registered, resolved.quota.as_ref(), &mut charge);
-        let charge = self.limiter.0.place(&self.registered, resolved.quota.as_ref(), charge)?;
+        self.limiter.0.place(&self.registered, resolved.quota.as_ref(), &mut charge)?;
         let is_allowed = inputs.caller.is_some_and(|caller| addresses.allows(caller));
         let standing = if resolved.exempt || is_allowed { Standing::Exempt } else { standing };
         Ok((charge.with_cost_u64(subject.cost.unwrap_or(charge.cost_u64())), standing))

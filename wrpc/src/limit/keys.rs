@@ -71,6 +71,12 @@ pub(super) struct AddressRules {
 }
 
 impl Policy {
+    /// A charge of 1 under this policy, on the key that everyone shares in `space`.
+    #[inline(always)]
+    pub(super) fn blank_charge(&self, space: &Keyspace) -> Charge {
+        Charge::new(space.key(&[]), self.rule).with_shadow(self.shadow)
+    }
+
     /// Asks the policy's functions, and no further once the call is known to be exempt.
     pub(super) async fn resolve_functions(&self, cx: &Context, args: &ArgValues) -> Result<Resolved> {
         let exempt = match self.exempt {
@@ -104,26 +110,30 @@ impl<'a> KeyInputs<'a> {
         Self { caller: Some(cx.caller()), cx: Some(cx), user: None, args }
     }
 
-    #[inline]
-    pub(super) fn charge(
+    /// Gives a charge from [`Policy::blank_charge`] its key, quota and cost. A charge is too large to be moved cheaply.
+    #[inline(always)]
+    pub(super) fn fill(
         &self,
+        charge: &mut Charge,
         policy: &Policy,
         resolved: &Resolved,
-        space: &Keyspace,
         exact: &ExactKeys,
         addresses: &AddressRules,
-    ) -> Result<Charge> {
-        let key = match policy.keys() {
-            [KeyBy::Ip] => space.key(&[self.address(addresses)?]),
-            _ => self.key(policy, resolved, space, exact, addresses)?,
-        };
-        let cost = match policy.cost {
+    ) -> Result<()> {
+        match policy.keys() {
+            [KeyBy::Ip] => charge.key.set_parts(&[self.address(addresses)?]),
+            [KeyBy::Global] => {}
+            _ => charge.key = self.key(policy, resolved, charge.key.space(), exact, addresses)?,
+        }
+        if let Some(quota) = resolved.quota {
+            charge.rule = quota.apply(policy.rule);
+        }
+        charge.set_cost(match policy.cost {
             Cost::Fixed(cost) => cost,
             Cost::Bytes => 1,
             Cost::From(label) => self.args.cost_for(label)?,
-        };
-        let rule = resolved.quota.map_or(policy.rule, |quota| quota.apply(policy.rule));
-        Ok(Charge::new(key, rule).with_cost_u64(cost).with_shadow(policy.shadow))
+        });
+        Ok(())
     }
 
     fn key(
@@ -170,7 +180,7 @@ impl<'a> KeyInputs<'a> {
         Ok(space.key(&parts))
     }
 
-    #[inline]
+    #[inline(always)]
     fn address(&self, addresses: &AddressRules) -> Result<Part<'a>> {
         let caller = self.caller.ok_or_else(|| Error::internal("the subject lacks what this limit counts by"))?;
         Ok(match caller.address() {

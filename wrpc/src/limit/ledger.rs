@@ -86,7 +86,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// Charges the limits of `stage`: all of them or, if one refuses, none.
-    #[inline]
+    #[inline(never)]
     pub(crate) fn charge<'b>(&'b self, stage: Stage, args: &'b ArgValues) -> Eager<'b, Result<()>> {
         if !self.plan.has(stage) || self.plan.core().addresses.allows(self.cx.caller()) {
             return Eager::now(Ok(()));
@@ -105,41 +105,52 @@ impl<'a> Ledger<'a> {
             self.cx.mark(Disposition::Started);
         }
         if self.is_undecided.load(Relaxed) {
-            let open = &mut self.state.lock().open;
-            open.retain_mut(|open| {
-                let check = self.check_of(open);
-                if check.counts_all() || check.deferred_until.is_some() {
-                    self.mark_decided(open);
-                }
-                !open.is_decided || check.takes_late_cost()
-            });
-            self.is_undecided.store(open.iter().any(|open| !open.is_decided), Relaxed);
+            self.decide_at_start();
         }
+    }
+
+    fn decide_at_start(&self) {
+        let open = &mut self.state.lock().open;
+        open.retain_mut(|open| {
+            let check = self.check_of(open);
+            if check.counts_all() || check.deferred_until.is_some() {
+                self.mark_decided(open);
+            }
+            !open.is_decided || check.takes_late_cost()
+        });
+        self.is_undecided.store(open.iter().any(|open| !open.is_decided), Relaxed);
     }
 
     /// Takes the call's deferred charges, and refunds those of the limits that do not count its outcome.
     #[inline]
     pub(crate) fn settle(&self, outcome: Result<(), &Error>) {
         if self.is_undecided.load(Relaxed) {
-            let (disposition, status) = self.cx.marks();
-            let has_no_room = |error: &Error| matches!(error.reason(), Some("overloaded" | "too_many_calls"));
-            let disposition = disposition.or_else(|| outcome.is_err_and(has_no_room).then_some(Disposition::Shed));
-            let failure = status.map(|status| Error::new(status, "The call failed"));
-            self.settle_each(|check| match (disposition, check.limit.policy.count) {
-                (Some(Disposition::Refused | Disposition::Shed), _) if check.is_refundable => false,
-                (Some(Disposition::Shed | Disposition::SignInFailed), Count::Failures) => false,
-                // What a cancelled handler returns says nothing of the attempt, and the caller chooses when to cancel.
-                (_, count) => self.cx.is_cancelled() || count.counts(outcome.and(failure.as_ref().map_or(Ok(()), Err))),
-            });
+            self.decide_by(outcome);
         }
+    }
+
+    fn decide_by(&self, outcome: Result<(), &Error>) {
+        let (disposition, status) = self.cx.marks();
+        let has_no_room = |error: &Error| matches!(error.reason(), Some("overloaded" | "too_many_calls"));
+        let disposition = disposition.or_else(|| outcome.is_err_and(has_no_room).then_some(Disposition::Shed));
+        let failure = status.map(|status| Error::new(status, "The call failed"));
+        self.settle_each(|check| match (disposition, check.limit.policy.count) {
+            (Some(Disposition::Refused | Disposition::Shed), _) if check.is_refundable => false,
+            (Some(Disposition::Shed | Disposition::SignInFailed), Count::Failures) => false,
+            // What a cancelled handler returns says nothing of the attempt, and the caller chooses when to cancel.
+            (_, count) => self.cx.is_cancelled() || count.counts(outcome.and(failure.as_ref().map_or(Ok(()), Err))),
+        });
     }
 
     /// Ends the call, or leaves that to the download with which it answers.
     #[inline]
     pub(crate) fn end(&self, download: Option<&mut Download>) {
-        if !self.is_open.load(Relaxed) {
-            return;
+        if self.is_open.load(Relaxed) {
+            self.end_open(download);
         }
+    }
+
+    fn end_open(&self, download: Option<&mut Download>) {
         let Some(download) = download else { return drop(self.close(false)) };
         if let Some(meter) = self.meter() {
             download.set_meter(meter);
@@ -223,7 +234,7 @@ impl<'a> Ledger<'a> {
         self.state.lock().rare.get_or_insert_default().throttle = Some(throttle);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn keep(&self, charge: OpenCharge) {
         self.is_open.store(true, Relaxed);
         if !charge.is_decided {
@@ -304,14 +315,19 @@ impl<'a> Ledger<'a> {
         counts
     }
 
+    #[inline]
     fn mark_decided(&self, open: &mut OpenCharge) {
         open.is_decided = true;
-        if let Some(receipt) = open.undecided.take()
-            && let check = self.check_of(open)
-            && let Some(count) = undecided_count(check, &open.charge)
-        {
-            let core = self.plan.core();
-            core.stores.refund_unawaited(count, Some(receipt), check.limit.is_local, core.clock.now());
+        if open.undecided.is_some() {
+            self.uncount(open);
+        }
+    }
+
+    /// Takes a charge out of the count of undecided ones.
+    fn uncount(&self, open: &mut OpenCharge) {
+        let (check, core) = (self.check_of(open), self.plan.core());
+        if let Some(count) = undecided_count(check, &open.charge) {
+            core.stores.refund_unawaited(count, open.undecided.take(), check.limit.is_local, core.clock.coarse());
         }
     }
 }

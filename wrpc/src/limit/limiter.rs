@@ -158,7 +158,7 @@ impl Policy {
     #[cold]
     pub(super) fn free_charge_if_shadow(&self, error: Error, space: &Keyspace) -> Result<Charge, Error> {
         self.skip_if_shadow(error)?;
-        Ok(Charge::new(space.key(&[]), self.rule).with_cost_u64(0).with_shadow(true))
+        Ok(self.blank_charge(space).with_cost(0))
     }
 }
 
@@ -194,23 +194,24 @@ impl Deref for LimiterInner {
 
 impl LimiterCore {
     /// The last step of making a charge: checks that the store can count it, and moves it into its calendar's period.
-    #[inline]
-    pub(super) fn place(&self, limit: &Registered, quota: Option<&Quota>, charge: Charge) -> Result<Charge, Error> {
+    #[inline(always)]
+    pub(super) fn place(&self, limit: &Registered, quota: Option<&Quota>, charge: &mut Charge) -> Result<(), Error> {
         let start = quota.and_then(|quota| quota.start);
         if charge.rule.is_large() && !limit.is_local {
             self.stores.require(Feature::LargeNumbers).map_err(|mistake| limit.buckets.fault(&mistake))?;
         }
         match (limit.policy.zone, start) {
-            (None, None) => Ok(charge),
-            (None, Some(_)) => Err(limit.buckets.fault("`Quota::between` needs `algorithm = \"calendar\"`")),
+            (None, None) => {}
+            (None, Some(_)) => return Err(limit.buckets.fault("`Quota::between` needs `algorithm = \"calendar\"`")),
             (Some(zone), start) => {
-                Ok(charge.in_period(start.map_or(Calendar::Zone(zone), Calendar::From), &self.clock))
+                *charge = charge.in_period(start.map_or(Calendar::Zone(zone), Calendar::From), &self.clock)
             }
         }
+        Ok(())
     }
 
     /// Tells metrics, headers and callbacks of a charge that was taken.
-    #[inline]
+    #[inline(always)]
     pub(super) fn report_allowed(&self, buckets: &Arc<Buckets>, charge: &Charge, verdict: &Verdict64, cx: &Context) {
         buckets.count(Outcome::Allowed, charge.shadow);
         headers::record(cx, buckets, charge, verdict);

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc, time::Duration};
 
-use super::{Count, KeyBy, Keyspace, Policy, limiter::LimiterCore, policy::Cost, registry::Registered};
+use super::{Charge, Count, KeyBy, Keyspace, Policy, limiter::LimiterCore, policy::Cost, registry::Registered};
 use crate::Context;
 
 /// The points of the pipeline at which limits are charged.
@@ -33,6 +33,8 @@ pub(crate) enum AfterLimits {
 pub(crate) struct Plan {
     core: Arc<LimiterCore>,
     stages: [StagePlan; 4],
+    /// Whether there is anything to do at each stage.
+    has: [bool; 4],
     needs_settling: bool,
     refunds_before_body: bool,
     counts_bytes: bool,
@@ -128,6 +130,11 @@ impl Check {
         Self { space: limit.buckets.space_for(purpose), ..Self::new(&limit) }
     }
 
+    #[inline(always)]
+    pub(super) fn blank_charge(&self) -> Charge {
+        self.limit.policy.blank_charge(&self.space)
+    }
+
     /// Whether it has a ban or penalty, towards which a refusal must not count while charges are undecided.
     pub(super) fn may_forgive(&self) -> bool {
         self.undecided.is_some() && self.limit.policy.rule.counts_refusals()
@@ -154,6 +161,7 @@ impl Plan {
         let mut plan = Self {
             core: Arc::clone(core),
             stages: Default::default(),
+            has: [false; 4],
             needs_settling: false,
             refunds_before_body: false,
             counts_bytes: false,
@@ -186,9 +194,10 @@ impl Plan {
             }
             let stage = &mut plan.stages[check.stage as usize];
             stage.waits |= !policy.wait.is_zero();
-            stage.is_dynamic |= stage.waits || is_deferred || policy.has_functions() || check.may_forgive();
+            stage.is_dynamic |= is_deferred || policy.has_functions() || check.may_forgive();
             stage.checks.push(check);
         }
+        plan.has = plan.stages.each_ref().map(|stage| !stage.checks.is_empty() || stage.waives || stage.is_dynamic);
         plan
     }
 
@@ -216,7 +225,7 @@ impl Plan {
     /// Whether there is anything to do at `stage`.
     #[inline]
     pub(crate) fn has(&self, stage: Stage) -> bool {
-        !self.stage(stage).checks.is_empty() || self.stage(stage).waives || self.stage(stage).is_dynamic
+        self.has[stage as usize]
     }
 
     /// Whether a charge may read more of the caller than its address, itself or through the application's functions.

@@ -9,12 +9,9 @@ use std::{
 
 use super::{
     KeyValue, Resolver, Stage,
-    counters::{
-        Algorithm, MAX_LIMIT, OnStoreError, Penalty, Rule,
-        calendar::{Unit, unix_time},
-    },
+    counters::{Algorithm, MAX_LIMIT, OnStoreError, Penalty, Rule, calendar::Unit},
 };
-use crate::Error;
+use crate::{Error, util::unix_time};
 
 pub(super) const MAX_KEYS: usize = 8;
 

@@ -197,7 +197,7 @@ fn settle<'a>(
     store.settle(&charge, receipt, cost, now).map(move |verdict| Ok(verdict?.within(charge.period_left(now))))
 }
 
-pub(super) fn is_refused(charges: &[Charge], verdicts: &Verdicts64) -> bool {
+pub(super) fn is_refused(charges: &[Charge], verdicts: &[Verdict64]) -> bool {
     charges.iter().zip(verdicts).any(|(charge, verdict)| !charge.shadow && !verdict.is_allowed())
 }
 

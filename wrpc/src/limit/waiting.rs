@@ -89,7 +89,7 @@ impl StageCharge<'_> {
                 let is_at = |place: &Place<'_>, charge: &Charge| place.bucket() == charge.key;
                 place
                     .take_if(|place| batch.charges.iter().any(|it| is_at(place, it) && place.take_room(it.cost_u64())));
-                let verdicts = self.shed_if_failed(verdicts.await)?;
+                let mut verdicts = self.shed_if_failed(verdicts.await)?;
 
                 let judged = || entries().zip(&verdicts).filter(|((_, charge), _)| !charge.shadow);
                 let refusals = || judged().filter(|(_, verdict)| !verdict.is_allowed());
@@ -105,7 +105,7 @@ impl StageCharge<'_> {
                             let own = judged().find(|((_, charge), _)| is_at(place, charge));
                             place.set_room(own.map_or(0, |(_, verdict)| verdict.remaining));
                         }
-                        return self.conclude(&batch.checks, &batch.charges, verdicts, now);
+                        return self.conclude(&batch.checks, &batch.charges, &mut verdicts, now);
                     }
                 }
             };

@@ -106,15 +106,20 @@ impl<'a> Call<'a> {
     /// Takes the remaining steps before the handler.
     pub async fn admit(self, values: ArgValues) -> Result<Admitted<'a>> {
         let pipeline @ Pipeline { cx, member, .. } = self.pipeline;
-        pipeline.wait_for_turn(Step::Args).await?;
+        if !pipeline.may_go_on() {
+            pipeline.wait_for_turn(Step::Args).await?;
+        }
         match pipeline.pacer {
             Some(pacer) => pacer.admit(&pipeline.ledger, &values).await?,
-            None => pipeline.charge(Step::Args, Stage::Args, &values).await?,
+            None if member.plan.has(Stage::Args) => pipeline.charge(Step::Args, Stage::Args, &values).await?,
+            None => pipeline.pass(Step::Args),
         }
         for hook in member.hooks.before(Phase::PreHandler) {
             hook(cx).await?;
         }
-        pipeline.wait_for_turn(Step::Handler).await?;
+        if !pipeline.may_go_on() {
+            pipeline.wait_for_turn(Step::Handler).await?;
+        }
 
         if pipeline.has_around() {
             pipeline.pause().await;

@@ -25,7 +25,7 @@ use std::{
         OnceLock,
         atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
-    task::Poll,
+    task::{self, Poll},
     time::Duration,
 };
 
@@ -34,7 +34,7 @@ pub(crate) use credentials::{present_token, restore_session};
 use futures_util::{FutureExt, future::BoxFuture};
 pub use member::Unit;
 pub(crate) use member::{AnyUnit, Member};
-pub(crate) use telemetry::{Observer, observe};
+pub(crate) use telemetry::Observer;
 
 use crate::{
     Context, Error, Result,
@@ -81,8 +81,8 @@ impl<'a> Pipeline<'a> {
     #[inline]
     pub(crate) async fn run(&self, args: impl Future<Output = Result<Args>>) -> Result<Output> {
         let mut outcome = {
-            let mut steps = pin!(panics::contain(self.steps(args)).fuse());
-            match poll_fn(|task| Poll::Ready(steps.as_mut().poll(task))).await {
+            let mut steps = pin!(Some(self.steps(args)));
+            match poll_fn(|task| Poll::Ready(poll_steps(steps.as_mut(), task))).await {
                 Poll::Ready(outcome) => outcome,
                 Poll::Pending => Box::pin(self.supervise(steps)).await,
             }
@@ -112,11 +112,16 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Logs and counts an outcome. This is all that happens to a call for which the bounds have no room.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn record(&self, error: Option<&Error>) {
         // A caller that has given up was told so, whatever the handler went on to return.
         self.member.telemetry.count(self.abandonment().as_ref().or(error));
-        let Some(error) = error else { return };
+        if let Some(error) = error {
+            self.record_failure(error);
+        }
+    }
+
+    fn record_failure(&self, error: &Error) {
         self.member.telemetry.log(self.cx, error);
         // A handler's answer is work done, a 5xx is not the caller's fault, and a `cancel` packet counts by itself.
         if error.code() == 429 || (error.code() < 499 && !self.has_started()) || self.member.handler.is_none() {
@@ -139,7 +144,9 @@ impl<'a> Pipeline<'a> {
         if uses_session && cx.connection().needs_restore() {
             restored = Box::pin(restore_session(cx, limiter, !is_connect)).await;
         }
-        self.wait_for_turn(Step::Session).await?;
+        if !self.may_go_on() {
+            self.wait_for_turn(Step::Session).await?;
+        }
         let authorize =
             |()| cx.connection().authorize(cx.call_state(), descriptor.access() != Access::Public, descriptor.role());
         if let Err(denied) = restored.and_then(authorize) {
@@ -148,7 +155,10 @@ impl<'a> Pipeline<'a> {
             }
             return Err(denied);
         }
-        self.charge(Step::Session, Stage::Session, NO_VALUES).await?;
+        if plan.has(Stage::Session) {
+            self.charge(Step::Session, Stage::Session, NO_VALUES).await?;
+        }
+        self.pass(Step::Session);
         for hook in hooks.before(Phase::PreValidation) {
             hook(cx).await?;
         }
@@ -181,19 +191,27 @@ impl<'a> Pipeline<'a> {
     }
 
     /// Settles and records the outcome. Returns the hooks that are to run after it, if there are any.
-    #[inline]
+    #[inline(always)]
     fn finish<'b>(&'b self, error: Option<&'b Error>) -> Option<BoxFuture<'b, ()>> {
         self.pass(Step::Handler);
         self.ledger.settle(error.map_or(Ok(()), Err));
         self.record(error);
-        let (cx, hooks, subscribe_hooks) = (self.cx, &self.member.hooks, self.subscribe_hooks.load(Relaxed));
-        (subscribe_hooks > 0 || hooks.has_after(error)).then(|| {
-            let last_hooks = async move {
-                hooks.subscription().close(cx, subscribe_hooks).await;
-                hooks.run_after(cx, error).await;
-            };
-            panics::run_detached_until(last_hooks, cx.cancelled().then(|()| cx.abandoned_timeout())).boxed()
-        })
+        (self.subscribe_hooks.load(Relaxed) > 0 || self.member.hooks.has_after(error)).then(|| self.last_hooks(error))
+    }
+
+    fn last_hooks<'b>(&'b self, error: Option<&'b Error>) -> BoxFuture<'b, ()> {
+        let (cx, hooks) = (self.cx, &self.member.hooks);
+        let last_hooks = async move {
+            hooks.subscription().close(cx, self.subscribe_hooks.load(Relaxed)).await;
+            hooks.run_after(cx, error).await;
+        };
+        panics::run_detached_until(last_hooks, cx.cancelled().then(|()| cx.abandoned_timeout())).boxed()
+    }
+
+    /// Whether [`wait_for_turn`](Self::wait_for_turn) is sure to be ready. Awaiting costs far more than asking.
+    #[inline(always)]
+    fn may_go_on(&self) -> bool {
+        self.cx.connection().order().is_empty() && !self.cx.is_cancelled()
     }
 
     /// Waits until the connection's earlier packets have passed `step`, or the caller gives up.
@@ -205,7 +223,7 @@ impl<'a> Pipeline<'a> {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn pass(&self, step: Step) {
         self.cx.connection().order().pass(self.cx.call_state().ticket(), step);
     }
@@ -241,8 +259,18 @@ impl<'a> Pipeline<'a> {
     }
 }
 
+/// Polls a call's steps, unless they have been dropped.
+#[inline(always)]
+fn poll_steps(
+    steps: Pin<&mut Option<impl Future<Output = Result<Output>>>>,
+    task: &mut task::Context<'_>,
+) -> Poll<Result<Output>> {
+    let Some(steps) = steps.as_pin_mut() else { return Poll::Pending };
+    panics::poll(steps, task)
+}
+
 /// Why the handler need not start. An event has no caller to wait for it, so it runs in any case.
-#[inline]
+#[inline(always)]
 fn abandonment(cx: &Context, member: &Descriptor) -> Option<Error> {
     cx.call_state().cancellation().filter(|_| member.kind() != Kind::Event).map(|cause| cause.error())
 }

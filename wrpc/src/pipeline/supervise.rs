@@ -6,12 +6,9 @@ use std::{
     task::{Context, Poll},
 };
 
-use futures_util::{
-    FutureExt,
-    future::{Fuse, FusedFuture},
-};
+use futures_util::{FutureExt, future::FusedFuture};
 
-use super::{Output, Pipeline};
+use super::{Output, Pipeline, poll_steps};
 use crate::{
     Error, Result,
     call::panics,
@@ -22,7 +19,7 @@ impl Pipeline<'_> {
     /// Waits for `steps`, which were just polled, and drops them where the member or the bounds say so.
     pub(super) async fn supervise<F: Future<Output = Result<Output>>>(
         &self,
-        mut steps: Pin<&mut Fuse<F>>,
+        mut steps: Pin<&mut Option<F>>,
     ) -> Result<Output> {
         let (cx, member) = (self.cx, self.member.descriptor);
         // Each timer is made only when it is due, and a call that is simply answered needs none.
@@ -53,10 +50,11 @@ impl Pipeline<'_> {
         };
         let mut was_just_polled = true;
         let outcome = poll_fn(|task| {
-            let outcome = if std::mem::take(&mut was_just_polled) { Poll::Pending } else { steps.as_mut().poll(task) };
+            let outcome =
+                if std::mem::take(&mut was_just_polled) { Poll::Pending } else { poll_steps(steps.as_mut(), task) };
             if outcome.is_ready() { outcome } else { poll_interruption(task).map(Err) }
         })
         .await;
-        panics::catch(|| steps.set(Fuse::terminated())).and(outcome)
+        panics::catch(|| steps.set(None)).and(outcome)
     }
 }

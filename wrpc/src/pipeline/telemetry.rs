@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::FutureExt;
 use metrics::{Counter, Histogram, IntoF64};
 use tracing::{Instrument, Span, field::Empty};
 
@@ -132,6 +132,11 @@ impl Observer {
         })
     }
 
+    /// Runs a call in its span, and ends that and the stopwatch with it.
+    pub(crate) fn observe(self, call: impl Future<Output = Result<Output>>) -> impl Future<Output = Result<Output>> {
+        call.instrument(self.span.clone()).inspect(|outcome| self.finish(outcome.as_ref().err()))
+    }
+
     fn finish(self, error: Option<&Error>) {
         let Self { cx, telemetry, exported, started, .. } = self;
         let abandonment = abandonment(&cx, telemetry.descriptor);
@@ -143,16 +148,6 @@ impl Observer {
             exported.finish(error);
         }
     }
-}
-
-/// Boxes a call's future. It is wrapped only if it has an observer, which keeps it small otherwise.
-#[inline]
-pub(crate) fn observe<'a>(
-    observer: Option<Observer>,
-    call: impl Future<Output = Result<Output>> + Send + 'a,
-) -> BoxFuture<'a, Result<Output>> {
-    let Some(observer) = observer else { return Box::pin(call) };
-    Box::pin(call.instrument(observer.span.clone()).inspect(|outcome| observer.finish(outcome.as_ref().err())))
 }
 
 #[inline]

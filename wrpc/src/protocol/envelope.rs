@@ -173,7 +173,7 @@ impl<'a> Envelope<'a> {
     }
 
     /// Reads a packet in its binary form.
-    #[inline]
+    #[inline(always)]
     pub(super) fn from_packed(packet: &'a [u8]) -> Result<Self> {
         let (head, payload) = Head::read(packet)?;
         let mut envelope = if head.fields.is_empty() { Self::default() } else { Self::parse(head.fields)? };
@@ -263,7 +263,7 @@ impl<'a> Envelope<'a> {
         self.id.is_some()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn id(&self) -> Result<Id> {
         let valid = |id: &Raw<'_>| match string(*id) {
             Some(text) => !text.is_empty() && (text.len() <= MAX_ID || text.chars().count() <= MAX_ID),

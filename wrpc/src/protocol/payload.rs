@@ -1,10 +1,18 @@
 //! A packet's arguments, result or data, in either encoding and not yet decoded.
 
-use std::{borrow::Cow, marker::PhantomData};
+use std::{borrow::Cow, cell::Cell, marker::PhantomData, mem};
 
 use serde::de::DeserializeOwned;
 
 use super::{Error, Result, msgpack::Packed};
+
+/// The most room of a payload that is used again, and so about the most that one holds beyond its size.
+const MAX_SPARE_BYTES: usize = 512;
+
+thread_local! {
+    /// The emptied buffer of the last small payload that was dropped on this thread, so that the next need not allocate.
+    static SPARE: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 /// A payload within its message. It may yet prove malformed.
 #[derive(Clone, Copy, Debug)]
@@ -16,8 +24,8 @@ pub(crate) enum Payload<'a> {
 /// A payload that outlives its message.
 #[derive(Debug)]
 pub(crate) enum OwnedPayload {
-    Json(Box<str>),
-    Packed { value: Box<[u8]>, omitted: u32 },
+    Json(String),
+    Packed { value: Vec<u8>, omitted: u32 },
 }
 
 impl<'a> Payload<'a> {
@@ -35,8 +43,12 @@ impl<'a> Payload<'a> {
     #[inline]
     pub(crate) fn copied(self) -> OwnedPayload {
         match self {
-            Self::Json(text) => OwnedPayload::Json(text.into()),
-            Self::Packed(Packed { value, omitted }) => OwnedPayload::Packed { value: value.into(), omitted },
+            Self::Json(text) => OwnedPayload::Json(String::from_utf8(buffer(text.len())).unwrap_or_default() + text),
+            Self::Packed(Packed { value: bytes, omitted }) => {
+                let mut value = buffer(bytes.len());
+                value.extend_from_slice(bytes);
+                OwnedPayload::Packed { value, omitted }
+            }
         }
     }
 
@@ -71,4 +83,26 @@ impl OwnedPayload {
             Self::Packed { value, omitted } => Payload::Packed(Packed { value, omitted: *omitted }),
         }
     }
+}
+
+impl Drop for OwnedPayload {
+    #[inline]
+    fn drop(&mut self) {
+        let mut buffer = match self {
+            Self::Json(text) => mem::take(text).into_bytes(),
+            Self::Packed { value, .. } => mem::take(value),
+        };
+        if (1..=MAX_SPARE_BYTES).contains(&buffer.capacity()) {
+            buffer.clear();
+            // This fails only while the thread is ending.
+            let _ = SPARE.try_with(|spare| spare.set(buffer));
+        }
+    }
+}
+
+/// An empty buffer with room for `size` bytes.
+#[inline]
+fn buffer(size: usize) -> Vec<u8> {
+    let spare = (1..=MAX_SPARE_BYTES).contains(&size).then(|| SPARE.try_with(Cell::take).ok()).flatten();
+    spare.filter(|spare| spare.capacity() >= size).unwrap_or_else(|| Vec::with_capacity(size))
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, future::BoxFuture};
 use http::{Extensions, HeaderMap};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
@@ -19,7 +19,7 @@ use crate::{
     connection::Cancel,
     descriptor::Consumer,
     limit::{ArgValues, Ledger, Lines, Place, Stage, Throttle},
-    pipeline::{Observer, Pacer, Pipeline, observe},
+    pipeline::{Observer, Pacer, Pipeline},
     protocol::{check_depth, without_bom},
     util::LogThrottle,
 };
@@ -167,7 +167,10 @@ impl Job<'_> {
             state.until_stop(tokio::time::sleep(RETRY_INTERVAL)).await;
         }
         let pipeline = Pipeline::new(cx, cx.member(), Some(&self));
-        let mut running = observe(Observer::start(cx, cx.member()), pipeline.run(ready(args)));
+        let mut running = match Observer::start(cx, cx.member()) {
+            Some(observer) => observer.observe(pipeline.run(ready(args))).boxed(),
+            None => pipeline.run(ready(args)).boxed(),
+        };
         let (outcome, is_overdue) = tokio::select! {
             biased;
             outcome = &mut running => (outcome, false),

@@ -3,12 +3,13 @@
 //! The message waits in its worker, which keeps its lease and so applies backpressure. No broker can change a stored
 //! message, so for the wait to survive a restart the message is requeued as a copy with one more header.
 
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::Duration;
 
 use super::consumer::ConsumerState;
 use crate::{
     Clock,
     broker::{Delivery, Queues},
+    util::unix_time,
 };
 
 /// Holds three numbers: [`Wait::total_at_due`], [`Wait::due`], and the attempts that were used before the copy.
@@ -92,7 +93,7 @@ pub(super) enum End {
 }
 
 fn now(clock: &Clock) -> u64 {
-    millis(clock.wall().duration_since(UNIX_EPOCH).unwrap_or_default())
+    millis(unix_time(clock.wall()))
 }
 
 fn millis(duration: Duration) -> u64 {

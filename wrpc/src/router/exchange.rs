@@ -8,7 +8,7 @@ use http::StatusCode;
 use super::{
     Answer,
     context::router_of,
-    in_flight::{InFlight, accept_result, counted_callback, duplicate_id, failure, parse, unsupported},
+    in_flight::{InFlight, Job, accept_result, counted_callback, duplicate_id, failure, parse, unsupported},
 };
 use crate::{
     Connection, Context, Eager, Error, Result,
@@ -81,7 +81,7 @@ impl fmt::Debug for Operation {
 pub(super) fn refuse(connection: &Connection, is_packet: bool, body: &Body, error: Error) -> Eager<'static, Answer> {
     match is_packet {
         true => refuse_message(connection, body.received(), error),
-        false => answer_one(InFlight::refuse(router_of(connection), connection, None, error), StatusCode::OK),
+        false => answer_one(Job::refusal(None, error).start(router_of(connection), connection), StatusCode::OK),
     }
 }
 
@@ -204,7 +204,7 @@ fn start(connection: &Connection, packet: Result<Envelope<'_>>, is_new: impl FnO
     let (router, id) = (router_of(connection), packet.as_ref().ok().and_then(|packet| packet.id().ok()));
     let start = |packet: Envelope<'_>| match packet.kind()? {
         PacketType::Call => match packet.id()? {
-            id if is_new(&id) => Ok(Some(InFlight::of_packet(router, connection, &packet, Kind::Procedure, Some(id)))),
+            id if is_new(&id) => Ok(Some(Job::of_packet(router, connection, &packet, Kind::Procedure, Some(id)))),
             _ => Err(duplicate_id()),
         },
         PacketType::Ping => {
@@ -216,14 +216,14 @@ fn start(connection: &Connection, packet: Result<Envelope<'_>>, is_new: impl FnO
         }
         _ => Err(Error::needs_connection()),
     };
-    let refuse = |error| Some(InFlight::refuse(router, connection, Some(id.unwrap_or_else(Id::none)), error));
-    packet.and_then(start).unwrap_or_else(refuse)
+    let refuse = |error| Some(Job::refusal(Some(id.unwrap_or_else(Id::none)), error));
+    packet.and_then(start).unwrap_or_else(refuse).map(|job| job.start(router, connection))
 }
 
 /// Refuses a whole message that begins with `start`, and charges it once as not found.
 #[cold]
 fn refuse_message(connection: &Connection, start: &[u8], error: Error) -> Eager<'static, Answer> {
-    let (mut call, refusal) = (InFlight::refuse(router_of(connection), connection, None, error), Refusal::of(start));
+    let (mut call, refusal) = (Job::refusal(None, error).start(router_of(connection), connection), Refusal::of(start));
     Eager::later(async move {
         let error = call.answer().await.expect_err("what names no member is refused");
         let connection = call.context().connection();

@@ -6,7 +6,7 @@ use std::{
     task::{Poll, Waker},
 };
 
-use futures_util::future::BoxFuture;
+use tokio_util::sync::ReusableBoxFuture;
 
 use super::{Router, context::router_of, streams};
 use crate::{
@@ -15,7 +15,7 @@ use crate::{
     call::{Args, MemberId, Metadata},
     connection::Cancel,
     descriptor::Kind,
-    pipeline::{Observer, Output, Pipeline, observe},
+    pipeline::{Observer, Output, Pipeline},
     protocol::{Envelope, Id, Message, PacketType, Payload, expanded_size},
 };
 
@@ -27,35 +27,24 @@ const DROPPED_ANSWER_BYTES: usize = 200;
 /// If this is dropped unfinished, the handler is told, and goes on in a task of its own with its reservation.
 pub(super) struct InFlight {
     reservation: Reservation<Context>,
-    pipeline: Option<BoxFuture<'static, Result<Output>>>,
+    /// What the call counts as. The reservation may hold a little more, from an earlier call.
+    amount: Amount,
+    pipeline: Option<ReusableBoxFuture<'static, Result<Output>>>,
+    is_running: bool,
 }
 
-impl InFlight {
-    /// Reserves `amount` of the bounds. Nothing runs until this is polled.
-    #[inline]
-    pub(super) fn start(
-        router: &Router,
-        cx: Context,
-        amount: Amount,
-        args: impl Future<Output = Result<Args>> + Send + 'static,
-    ) -> Self {
-        let (member, mut reservation) = (router.member(cx.member_id()), Reservation::new(cx.clone()));
-        let reserved = reservation.set(amount).and_then(|()| check_room_for_result(router, &cx)).map_err(Bound::refuse);
-        let observer = Observer::start(&cx, member);
-        // This is checked after reserving, so that a shutdown either refuses the call or sees it.
-        let pipeline = match if router.is_draining() { Err(Error::draining()) } else { reserved } {
-            Ok(()) => observe(observer, async move { Pipeline::new(&cx, cx.member(), None).run(args).await }),
-            Err(refusal) => {
-                reservation.release();
-                Pipeline::new(&cx, member, None).record(Some(&refusal));
-                observe(observer, ready(Err(refusal)))
-            }
-        };
-        Self { reservation, pipeline: Some(pipeline) }
-    }
+/// What a packet asks for.
+pub(super) struct Job {
+    member: MemberId,
+    id: Option<Id>,
+    metadata: Option<Box<Metadata>>,
+    amount: Amount,
+    args: Result<Args>,
+}
 
+impl Job {
     /// The call, event or subscription that a packet asks for.
-    #[inline]
+    #[inline(always)]
     pub(super) fn of_packet(
         router: &Router,
         connection: &Connection,
@@ -72,11 +61,12 @@ impl InFlight {
         };
         let (member_id, payload, metadata) = match read() {
             Ok(read) => read,
+            // The refusal still belongs to its caller's trace.
             Err(error) => {
-                // The refusal still belongs to its caller's trace.
-                let metadata = Metadata::of(packet, router.clock()).unwrap_or_default();
-                let cx = Context::new(connection.clone(), MemberId::NOT_FOUND, id, metadata);
-                return Self::start(router, cx, Amount::item(0), ready(Err(error)));
+                return Self {
+                    metadata: Metadata::of(packet, router.clock()).unwrap_or_default(),
+                    ..Self::refusal(id, error)
+                };
             }
         };
         let amount = match kind {
@@ -89,14 +79,77 @@ impl InFlight {
         if let Some(body) = member.descriptor().body() {
             args = args.and_then(|args| streams::with_upload(connection, body.key, args));
         }
-        Self::start(router, Context::new(connection.clone(), member_id, id, metadata), amount, ready(args))
+        Self { member: member_id, id, metadata, amount, args }
     }
 
     /// Charges something that names no member as not found. The outcome is `error`, or the limiter's refusal.
     #[cold]
-    pub(super) fn refuse(router: &Router, connection: &Connection, id: Option<Id>, error: Error) -> Self {
-        let cx = Context::new(connection.clone(), MemberId::NOT_FOUND, id, None);
-        Self::start(router, cx, Amount::item(0), ready(Err(error)))
+    pub(super) fn refusal(id: Option<Id>, error: Error) -> Self {
+        Self { member: MemberId::NOT_FOUND, id, metadata: None, amount: Amount::item(0), args: Err(error) }
+    }
+
+    pub(super) fn start(self, router: &Router, connection: &Connection) -> InFlight {
+        let cx = Context::new(connection.clone(), self.member, self.id, self.metadata);
+        InFlight::start(router, cx, self.amount, ready(self.args))
+    }
+
+    /// Starts in place of the same connection's call that has `ended`, and takes over its memory and its reservation.
+    #[inline(always)]
+    pub(super) fn start_after(self, router: &Router, ended: &mut InFlight) {
+        ended.reservation.holder_mut().renew(self.member, self.id, self.metadata);
+        ended.begin(router, self.amount, ready(self.args));
+    }
+}
+
+impl InFlight {
+    /// Reserves `amount` of the bounds. Nothing runs until this is polled.
+    #[inline]
+    pub(super) fn start(
+        router: &Router,
+        cx: Context,
+        amount: Amount,
+        args: impl Future<Output = Result<Args>> + Send + 'static,
+    ) -> Self {
+        let mut call = Self { reservation: Reservation::new(cx), amount, pipeline: None, is_running: false };
+        call.begin(router, amount, args);
+        call
+    }
+
+    #[inline(always)]
+    fn begin(&mut self, router: &Router, amount: Amount, args: impl Future<Output = Result<Args>> + Send + 'static) {
+        let cx = self.context().clone();
+        let member = router.member(cx.member_id());
+        self.amount = amount;
+        let reserved = if self.reservation.covers(amount) { Ok(()) } else { self.reservation.set(amount) };
+        let reserved = reserved.and_then(|()| check_room_for_result(router, &cx)).map_err(Bound::refuse);
+        let observer = Observer::start(&cx, member);
+        // This is checked after reserving, so that a shutdown either refuses the call or sees it.
+        match if router.is_draining() { Err(Error::draining()) } else { reserved } {
+            Ok(()) => self.run(observer, async move { Pipeline::new(&cx, cx.member(), None).run(args).await }),
+            Err(refusal) => {
+                self.reservation.release();
+                Pipeline::new(&cx, member, None).record(Some(&refusal));
+                self.run(observer, ready(Err(refusal)));
+            }
+        }
+    }
+
+    /// The future is wrapped only if it has an observer, which keeps it small otherwise.
+    #[inline(always)]
+    fn run(&mut self, observer: Option<Observer>, call: impl Future<Output = Result<Output>> + Send + 'static) {
+        match observer {
+            Some(observer) => self.set_pipeline(observer.observe(call)),
+            None => self.set_pipeline(call),
+        }
+    }
+
+    #[inline(always)]
+    fn set_pipeline(&mut self, call: impl Future<Output = Result<Output>> + Send + 'static) {
+        match &mut self.pipeline {
+            Some(pipeline) => pipeline.set(call),
+            None => self.pipeline = Some(ReusableBoxFuture::new(call)),
+        }
+        self.is_running = true;
     }
 
     #[inline]
@@ -110,6 +163,8 @@ impl InFlight {
         let outcome = self.advance();
         if outcome.is_pending() {
             self.context().connection().order().enqueue(self.context().call_state().ticket());
+            // It was admitted with no less than this.
+            let _ = self.reservation.set(self.amount);
         }
         outcome
     }
@@ -146,9 +201,10 @@ impl InFlight {
 
     #[inline]
     fn poll(&mut self, task: &mut std::task::Context<'_>) -> Poll<Result<Output>> {
-        let mut outcome = self.pipeline.as_mut().map_or(Poll::Pending, |pipeline| pipeline.as_mut().poll(task));
+        let pipeline = self.pipeline.as_mut().filter(|_| self.is_running);
+        let mut outcome = pipeline.map_or(Poll::Pending, |pipeline| pipeline.poll(task));
         if let Poll::Ready(outcome) = &mut outcome {
-            self.pipeline = None;
+            self.is_running = false;
             if let Some(Err(error)) = outcome.as_mut().ok().and_then(Output::download_mut).map(|it| self.hand_over(it))
             {
                 *outcome = Err(error);
@@ -170,7 +226,7 @@ impl InFlight {
 impl Drop for InFlight {
     #[inline]
     fn drop(&mut self) {
-        let Some(pipeline) = self.pipeline.take() else { return };
+        let Some(pipeline) = self.pipeline.take().filter(|_| self.is_running) else { return };
         self.context().call_state().cancel(Cancel::Disconnected);
         if let Ok(runtime) = tokio::runtime::Handle::try_current() {
             let reservation = self.reservation.take();
@@ -179,7 +235,7 @@ impl Drop for InFlight {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn parse<'a>(router: &Router, connection: &Connection, message: &'a [u8]) -> Result<Message<'a>> {
     let max_size = router.bounds().message_bytes;
     if expanded_size(message) > max_size { Err(bound::too_large(max_size)) } else { connection.codec().parse(message) }

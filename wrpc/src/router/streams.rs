@@ -5,7 +5,7 @@ use std::fmt;
 use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, Visitor};
 
 use super::in_flight::failure;
-use crate::{Connection, Context, Result, Upload, call::Args, pipeline::Output};
+use crate::{Connection, Context, Download, Result, Upload, call::Args, pipeline::Output, protocol::Id};
 
 /// Gives a call the stream that its argument `key` names. This happens as the call arrives, before its first limit, so
 /// that any refusal drops the stream and stops its sender.
@@ -19,10 +19,15 @@ pub(super) fn with_upload(connection: &Connection, key: &str, args: Args) -> Res
 /// If a call has returned a download, starts to send it, and returns the callback that names its stream.
 ///
 /// The download has been accepted as the call's result. Accepting this too would mark the member's results as small.
-#[inline]
+#[inline(always)]
 pub(super) fn send_download(cx: &Context, outcome: &mut Result<Output>) -> Option<Vec<u8>> {
-    let (id, connection) = (cx.call_state().id()?, cx.connection());
-    let download = outcome.as_mut().ok().filter(|_| connection.carries_streams())?.take_download()?;
+    let output = outcome.as_mut().ok()?;
+    output.download_mut().filter(|_| cx.connection().carries_streams())?;
+    Some(start_sending(cx, cx.call_state().id()?, output.take_download()?))
+}
+
+fn start_sending(cx: &Context, id: &Id, download: Download) -> Vec<u8> {
+    let connection = cx.connection();
     let sent = connection.streams().and_then(|streams| {
         let mut writer = streams.announce(download.head())?;
         let callback = connection.codec().callback(id, writer.id())?;
@@ -30,7 +35,7 @@ pub(super) fn send_download(cx: &Context, outcome: &mut Result<Output>) -> Optio
         tokio::spawn(async move { writer.send(download).await });
         Ok(callback)
     });
-    Some(sent.unwrap_or_else(|error| failure(cx, &cx.identify(error))))
+    sent.unwrap_or_else(|error| failure(cx, &cx.identify(error)))
 }
 
 /// Reads the string under one key of the arguments.

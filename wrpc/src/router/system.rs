@@ -1,6 +1,6 @@
 //! The built-in unit, `system`.
 
-use std::{borrow::Cow, collections::HashSet, marker::PhantomData, sync::Arc, time::UNIX_EPOCH};
+use std::{borrow::Cow, collections::HashSet, marker::PhantomData, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use serde::{Deserialize, de::IgnoredAny};
@@ -12,6 +12,7 @@ use crate::{
     descriptor::{Access, Descriptor, Kind, UnitDescriptor},
     limit::ArgValues,
     pipeline::{AnyUnit, Call, Output, Unit, present_token},
+    util::unix_time,
 };
 
 /// The members that the constants of [`MemberId`](crate::call::MemberId) name. They have no handlers.
@@ -93,7 +94,7 @@ impl Unit for System {
 
 async fn authenticate(cx: &Context, token: &str) -> Result<Value> {
     let session = present_token(cx, cx.limiter(), token, true).await?.ok_or_else(no_session)?;
-    let expires = session.expiry().and_then(|expiry| expiry.duration_since(UNIX_EPOCH).ok());
+    let expires = session.expiry().map(unix_time);
     Ok(json!({ "user": session.user(), "expiresAt": expires.map(|expires| expires.as_millis() as u64) }))
 }
 

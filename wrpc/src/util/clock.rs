@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, LazyLock},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant, SystemTime, UNIX_EPOCH},
 };
 
 use tokio::sync::watch;
@@ -76,6 +76,12 @@ impl Clock {
         }
     }
 
+    /// [`now`](Self::now), which may be a few milliseconds behind and is quicker to read.
+    #[inline]
+    pub(crate) fn coarse(&self) -> Duration {
+        if self.0.is_some() { self.now() } else { Duration::from_micros(self.coarse_micros()) }
+    }
+
     /// The date and time.
     pub fn wall(&self) -> SystemTime {
         self.0.as_ref().map_or_else(SystemTime::now, |manual| manual.started + self.now())
@@ -108,6 +114,11 @@ impl Clock {
     pub(crate) fn timeout<F: Future>(&self, duration: Duration, work: F) -> impl Future<Output = Option<F::Output>> {
         self.timeout_at(self.now().saturating_add(duration), work)
     }
+}
+
+/// The time since 1970, or zero for an earlier one.
+pub(crate) fn unix_time(wall: SystemTime) -> Duration {
+    wall.duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
 /// The clock behind `Instant`.

@@ -14,6 +14,7 @@ mod wake_filter;
 
 use base64::{Engine, engine::general_purpose::URL_SAFE_NO_PAD};
 pub(crate) use byte_queue::{ByteQueue, HeapSize};
+pub(crate) use clock::unix_time;
 pub(crate) use log_throttle::LogThrottle;
 pub(crate) use task::Task;
 pub(crate) use timer::{ProgressDeadline, Timer};

@@ -3,7 +3,7 @@
 //! They wait in a queue of their own. Each consumer of the real queue also takes from that one: it moves a message that is
 //! due, and hands any other back with a delay. So waiting uses no attempt, and takes no room in the real queue.
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime};
 
 use futures_util::future::join_all;
 use tokio::time::sleep;
@@ -16,7 +16,7 @@ use super::{
 use crate::{
     Result,
     broker::{Delivery, Message, Queues, Settlement, Source, unique},
-    util::LogThrottle,
+    util::{LogThrottle, unix_time},
 };
 
 /// Ends the name of the queue in which messages wait. No user's queue has a slash.
@@ -79,5 +79,5 @@ impl NatsBroker {
 }
 
 fn now() -> Duration {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
+    unix_time(SystemTime::now())
 }

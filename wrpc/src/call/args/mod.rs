@@ -37,23 +37,22 @@ use crate::{
 pub(crate) struct Args {
     /// Empty text stands for none.
     payload: OwnedPayload,
-    /// The arguments from a path, a query or a form.
-    fields: Option<Box<Fields>>,
-    /// The text of another attempt, which decoded values may borrow from.
-    retried: OnceLock<Box<Retry>>,
-    /// Counts a body that came after its call had its slot.
-    _counted: Option<Reservation>,
-    /// What the `#[body]` parameter takes.
-    upload: Mutex<Option<Upload>>,
+    rare: OnceLock<Box<Rare>>,
 }
 
-/// JSON text that is decoded where the arguments as they came are not.
+/// What few calls have. It is boxed, since arguments are moved several times.
 #[derive(Debug, Default)]
-struct Retry {
-    /// What binary arguments stand for.
-    unpacked: String,
-    /// The text with `21.0` as `21`.
+struct Rare {
+    /// The arguments from a path, a query or a form.
+    fields: Fields,
+    /// The JSON text that binary arguments stand for, which decoded values may borrow from.
+    unpacked: OnceLock<String>,
+    /// The text with `21.0` as `21`, likewise.
     whole: OnceLock<Option<String>>,
+    /// Counts a body that came after its call had its slot.
+    _counted: Mutex<Option<Reservation>>,
+    /// What the `#[body]` parameter takes.
+    upload: Mutex<Option<Upload>>,
 }
 
 impl Args {
@@ -65,11 +64,15 @@ impl Args {
 
     #[inline]
     fn new(payload: OwnedPayload) -> Self {
-        Self { payload, fields: None, retried: OnceLock::new(), _counted: None, upload: Mutex::new(None) }
+        Self { payload, rare: OnceLock::new() }
+    }
+
+    fn rare(&self) -> &Rare {
+        self.rare.get_or_init(Box::default)
     }
 
     /// Arguments as JSON text. Empty text stands for none.
-    pub(crate) fn json(text: impl Into<Box<str>>) -> Self {
+    pub(crate) fn json(text: impl Into<String>) -> Self {
         Self::new(OwnedPayload::Json(text.into()))
     }
 
@@ -77,12 +80,20 @@ impl Args {
     #[inline]
     pub(crate) fn bound(fields: Fields, body: &str) -> Self {
         let json = if matches!(body.trim_ascii(), "" | "null") { "" } else { body };
-        Self { fields: (!fields.is_empty()).then(|| Box::new(fields)), ..Self::json(json) }
+        let args = Self::of(Payload::Json(json));
+        if fields.is_empty() {
+            args
+        } else {
+            Self { rare: Box::new(Rare { fields, ..Rare::default() }).into(), ..args }
+        }
     }
 
     #[inline]
     pub(crate) fn counted_by(self, counted: Option<Reservation>) -> Self {
-        Self { _counted: counted, ..self }
+        if counted.is_some() {
+            *self.rare()._counted.lock() = counted;
+        }
+        self
     }
 
     pub(crate) fn with_upload(self, upload: Upload) -> Self {
@@ -91,11 +102,11 @@ impl Args {
     }
 
     pub(crate) fn set_upload(&self, upload: Upload) {
-        *self.upload.lock() = Some(upload);
+        *self.rare().upload.lock() = Some(upload);
     }
 
     pub(crate) fn take_upload(&self) -> Option<Upload> {
-        self.upload.lock().take()
+        self.rare.get()?.upload.lock().take()
     }
 
     /// Reads these arguments as `{params, query, body}`.
@@ -128,25 +139,25 @@ impl Args {
 
     #[cold]
     fn unpacked(&self) -> Result<&str> {
-        let retry = match self.retried.get() {
-            Some(retry) => retry,
+        let text = match self.rare().unpacked.get() {
+            Some(text) => text,
             None => {
-                let unpacked = self.payload.get().to_json()?.into_owned();
-                check_depth(&unpacked)?;
-                self.retried.get_or_init(|| Box::new(Retry { unpacked, whole: OnceLock::new() }))
+                let text = self.payload.get().to_json()?.into_owned();
+                check_depth(&text)?;
+                self.rare().unpacked.get_or_init(|| text)
             }
         };
-        Ok(if retry.unpacked == "null" { "{}" } else { &retry.unpacked })
+        Ok(if text == "null" { "{}" } else { text })
     }
 
     #[cold]
     fn with_whole_numbers(&self, text: &str) -> Option<&str> {
-        self.retried.get_or_init(Box::default).whole.get_or_init(|| whole::without_zero_fractions(text)).as_deref()
+        self.rare().whole.get_or_init(|| whole::without_zero_fractions(text)).as_deref()
     }
 
     #[inline]
     fn decode_text<'a, S: DeserializeSeed<'a> + Copy>(&'a self, text: &'a str, seed: S) -> Result<S::Value> {
-        if let Some(fields) = &self.fields {
+        if let Some(fields) = self.rare.get().map(|rare| &rare.fields).filter(|fields| !fields.is_empty()) {
             return bind(fields, text, seed);
         }
         let mut json = serde_json::Deserializer::from_str(text);

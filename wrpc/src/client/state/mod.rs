@@ -33,6 +33,8 @@ use crate::{
 
 /// A packet takes one permit for each so many bytes, so that `max_calls` also bounds memory.
 const BYTES_PER_PERMIT: usize = 8 << 10;
+/// From this length on, a timeout does not need the exact time at which it began.
+const LONG_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Where a [`Client`](crate::Client) stands with its server.
 #[derive(Clone, Debug)]
@@ -148,13 +150,14 @@ impl Core {
 
     /// Sends a call and waits for its result. Dropping the future cancels the call.
     pub(super) async fn call(&self, lane: Lane, id: u64, packet: Packet, timeout: Duration) -> Result<Answer> {
-        let deadline = self.config.clock.now().saturating_add(timeout);
+        let clock = &self.config.clock;
+        let deadline = if timeout < LONG_TIMEOUT { clock.now() } else { clock.coarse() }.saturating_add(timeout);
         let (permits, count) = (&self.permits[lane as usize], self.permits_for(&packet));
         let _permit = match permits.try_acquire_many(count) {
             Ok(permit) => permit,
             // Boxing the rare path keeps every call's future small.
             Err(_) => {
-                let permit = Box::pin(self.config.clock.timeout_at(deadline, permits.acquire_many(count))).await;
+                let permit = Box::pin(clock.timeout_at(deadline, permits.acquire_many(count))).await;
                 permit.ok_or_else(Error::timeout)?.map_err(|_| Error::disconnected())?
             }
         };

@@ -5,10 +5,12 @@ use std::{fmt, time::SystemTime};
 use serde::{Deserialize, Serialize};
 
 use super::Target;
-use crate::limit::{
-    Keyspace, Override,
-    counters::calendar::unix_time,
-    identity::{CallerId, Counted},
+use crate::{
+    limit::{
+        Keyspace, Override,
+        identity::{CallerId, Counted},
+    },
+    util::unix_time,
 };
 
 #[derive(Serialize, Deserialize)]

@@ -28,7 +28,9 @@ impl LimiterCore {
         let mut charge = Charge::new(limit.buckets.space.key_of(caller.0), limit.policy.rule);
         charge.shadow = limit.policy.shadow;
         let standing = self.adjust(limit, None, &mut charge);
-        (self.place(limit, None, charge).unwrap_or(charge), standing)
+        // A charge that the store cannot count still names its bucket.
+        let _ = self.place(limit, None, &mut charge);
+        (charge, standing)
     }
 
     /// Resets some of one caller's buckets. Each comes with whether it is counted in this node's memory.

@@ -5,13 +5,13 @@
 use std::{
     cell::Cell,
     num::NonZeroU64,
-    time::{Duration, SystemTime, UNIX_EPOCH},
+    time::{Duration, SystemTime},
 };
 
 use jiff::{Span, Timestamp, tz::TimeZone};
 
 use super::{Charge, Key, Verdict64, rule::micros};
-use crate::Clock;
+use crate::{Clock, util::unix_time};
 
 const HOUR: u64 = 3600;
 
@@ -90,11 +90,6 @@ impl Unit {
 pub(in crate::limit) fn check_zone(zone: &str) -> Result<(), String> {
     let mistake = |_| format!("{zone:?} is no time zone; write one of the IANA database, such as \"Europe/Berlin\"");
     TimeZone::get(zone).map(drop).map_err(mistake)
-}
-
-/// The time since 1970.
-pub(in crate::limit) fn unix_time(wall: SystemTime) -> Duration {
-    wall.duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
 impl Charge {

@@ -59,13 +59,7 @@ impl Keyspace {
     /// The key for these parts, in this order. With no parts, it is the key that everyone shares.
     #[inline]
     pub fn key(&self, parts: &[Part<'_>]) -> Key {
-        let short = match parts {
-            [] => Some((0, 0)),
-            [part] => part.short(),
-            _ => None,
-        };
-        let (high, low) = short.unwrap_or_else(|| digest(parts));
-        Key { space: *self, high, low }
+        self.key_of(subject_of(parts))
     }
 
     /// The key for whoever `other` counts.
@@ -74,6 +68,7 @@ impl Keyspace {
     }
 
     /// The key whose [`subject`](Key::subject) this is.
+    #[inline]
     pub(in crate::limit) fn key_of(&self, (high, low): (u32, u64)) -> Key {
         Key { space: *self, high, low }
     }
@@ -105,6 +100,16 @@ impl Part<'_> {
     }
 }
 
+#[inline(always)]
+fn subject_of(parts: &[Part<'_>]) -> (u32, u64) {
+    let short = match parts {
+        [] => Some((0, 0)),
+        [part] => part.short(),
+        _ => None,
+    };
+    short.unwrap_or_else(|| digest(parts))
+}
+
 /// Callers choose these values, so the hash is cryptographic, and every field is tagged and delimited.
 fn digest(parts: &[Part<'_>]) -> (u32, u64) {
     let mut hasher = Sha256::new();
@@ -133,6 +138,17 @@ fn truncate(hasher: Sha256) -> u128 {
 }
 
 impl Key {
+    #[inline]
+    pub(in crate::limit) fn space(&self) -> &Keyspace {
+        &self.space
+    }
+
+    /// Makes this its keyspace's key for these parts.
+    #[inline(always)]
+    pub(in crate::limit) fn set_parts(&mut self, parts: &[Part<'_>]) {
+        (self.high, self.low) = subject_of(parts);
+    }
+
     /// The key in 128 bits, of which the top 32 depend on the policy alone.
     #[inline]
     pub(super) fn bits(&self) -> u128 {

@@ -153,8 +153,14 @@ impl Charge {
 
     /// As [`with_cost`](Self::with_cost), for any cost.
     #[inline]
-    pub const fn with_cost_u64(self, cost: u64) -> Self {
-        Self { cost: saturate(cost), excess: cost.saturating_sub(u32::MAX as u64), ..self }
+    pub const fn with_cost_u64(mut self, cost: u64) -> Self {
+        self.set_cost(cost);
+        self
+    }
+
+    #[inline]
+    pub(in crate::limit) const fn set_cost(&mut self, cost: u64) {
+        (self.cost, self.excess) = (saturate(cost), cost.saturating_sub(u32::MAX as u64));
     }
 
     /// The whole cost.

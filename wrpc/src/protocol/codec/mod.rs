@@ -34,7 +34,7 @@ impl Codec {
     }
 
     /// Splits a message into packets, whose payloads stay encoded.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn parse(self, message: &[u8]) -> Result<Message<'_>> {
         match (self, is_packed(message)) {
             (_, false) => Message::from_json(message),

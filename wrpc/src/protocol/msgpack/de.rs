@@ -27,9 +27,9 @@ pub(super) struct Deserializer<'de> {
 }
 
 impl<'de> Deserializer<'de> {
-    #[inline]
-    pub(super) fn new(reader: Reader<'de>) -> Self {
-        Self { reader, depth_left: MAX_DEPTH, has_failed: false }
+    #[inline(always)]
+    pub(super) fn new(input: &'de [u8], omitted: usize) -> Self {
+        Self { reader: Reader::new(input, omitted), depth_left: MAX_DEPTH, has_failed: false }
     }
 
     /// Whether all of the input has been read with no error.

@@ -60,7 +60,7 @@ impl<'a> Packed<'a> {
     /// The value, if it can be had without its [JSON text](Self::write_json).
     #[inline]
     pub(crate) fn decode<S: DeserializeSeed<'a>>(self, seed: S) -> Option<S::Value> {
-        let mut deserializer = Deserializer::new(Reader::new(self.value, self.omitted as usize));
+        let mut deserializer = Deserializer::new(self.value, self.omitted as usize);
         seed.deserialize(&mut deserializer).ok().filter(|_| deserializer.has_succeeded())
     }
 

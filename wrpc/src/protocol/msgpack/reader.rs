@@ -62,7 +62,7 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn new(input: &'a [u8], omitted: usize) -> Self {
         Self { input, items_left: input.len(), omitted_left: omitted, records: SmallVec::new(), keys: SmallVec::new() }
     }

@@ -12,7 +12,7 @@ use tokio::time::Sleep;
 
 use super::{Frame, inbound::Inbound};
 use crate::{
-    Connection, Error,
+    Connection, Error, Router,
     bounds::{Account, Bound, FloodBudget, Reservation, bound},
     connection::{Closing, HIGH_WATER, PROGRESS_INTERVAL, WriteBatch},
     protocol::{Capabilities, Close, Packet},
@@ -40,7 +40,8 @@ where
 {
     let router = router_of(connection);
     let mut driver = Driver {
-        inbound: Inbound { router, connection },
+        router,
+        connection,
         wire,
         batch: WriteBatch::default(),
         unflushed: None,
@@ -72,7 +73,8 @@ where
 }
 
 struct Driver<'a, W> {
-    inbound: Inbound<'a>,
+    router: &'a Router,
+    connection: &'a Connection,
     wire: &'a mut W,
     batch: WriteBatch,
     /// Until a flush ends, about how many of the connection's own bytes the wire holds.
@@ -116,7 +118,7 @@ enum Read {
 
 impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Driver<'_, W> {
     fn poll(&mut self, task: &mut Context<'_>) -> Poll<Close> {
-        let Inbound { router, connection } = self.inbound;
+        let Self { router, connection, .. } = *self;
         let waiting = connection.outbox().resume();
         // tokio runs a woken task next, so each handler that ends would have a write to itself. Yielding once lets the
         // others that are ready go first.
@@ -161,7 +163,7 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Driver<'
 
     /// Is ready once a peer that the writer waits for reads too slowly, or is too far behind with its events.
     fn poll_slow_reader(&mut self, task: &mut Context<'_>) -> Poll<&'static Bound> {
-        let Inbound { router, connection } = self.inbound;
+        let Self { router, connection, .. } = *self;
         if self.write_deadline.poll_expired(task).is_ready() {
             return Poll::Ready(&bound::UNREAD_TIMEOUT);
         } else if let Some(exceeded) = Account::full_of_answers(connection.as_ref(), 2)
@@ -179,18 +181,18 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Driver<'
     }
 
     fn read(&mut self, waiting: usize, task: &mut Context<'_>) -> Read {
-        let inbound @ Inbound { router, connection } = self.inbound;
+        let Self { router, connection, .. } = *self;
         if self.linger.is_some() {
             return Read::Waiting;
         } else if waiting > CONGESTED {
             self.partial_deadline.reset();
             return Read::Congested;
         }
-        let mut bytes_read = 0;
+        let (inbound, mut bytes_read) = (&mut Inbound::new(router, connection), 0);
         for _ in 0..BURST {
             match self.poll_flood_budget(task) {
                 Poll::Ready(Ok(())) => {}
-                Poll::Ready(Err(close)) => return self.stop_reading(close, None),
+                Poll::Ready(Err(close)) => return self.stop_reading(inbound, close, None),
                 Poll::Pending => return Read::Waiting,
             }
             if self.poll_streams(task).is_pending() {
@@ -199,7 +201,7 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Driver<'
             let Poll::Ready(frame) = Pin::new(&mut *self.wire).poll_next(task) else {
                 if self.partial.size() > 0 && self.partial_deadline.poll_expired(task).is_ready() {
                     bound::BODY_TIMEOUT.report();
-                    return self.stop_reading(self.message_timeout.1.clone(), None);
+                    return self.stop_reading(inbound, self.message_timeout.1.clone(), None);
                 }
                 return Read::Waiting;
             };
@@ -233,14 +235,14 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Driver<'
                     let arrived = bytes.saturating_sub(self.partial.size());
                     self.partial_deadline.record(arrived);
                     if let Err(refusal) = self.partial.resize(bytes) {
-                        return self.stop_reading(Close::Overloaded, Some(refusal));
+                        return self.stop_reading(inbound, Close::Overloaded, Some(refusal));
                     }
                     self.report_progress(arrived);
                 }
                 Frame::Handled | Frame::Capabilities(_) => connection.count_waste(),
                 Frame::Closed(reason) => {
                     let refusal = (reason == Close::TooLarge).then(|| bound::too_large(router.bounds().message_bytes));
-                    return self.stop_reading(reason, refusal);
+                    return self.stop_reading(inbound, reason, refusal);
                 }
             }
             if bytes_read > CONGESTED || connection.outbox().exceeds_or_is_closed(waiting + HIGH_WATER) {
@@ -253,7 +255,7 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Driver<'
     /// Is ready unless the readers of uploads are so far behind that their sender must wait.
     #[inline]
     fn poll_streams(&mut self, task: &mut Context<'_>) -> Poll<()> {
-        let Some(streams) = self.inbound.connection.streams_if_any() else { return Poll::Ready(()) };
+        let Some(streams) = self.connection.streams_if_any() else { return Poll::Ready(()) };
         // A message that has begun to arrive has a deadline of its own.
         let timeout = if self.partial.size() > 0 { Duration::MAX } else { self.message_timeout.0 };
         let readable = streams.poll_readable(timeout, task);
@@ -271,7 +273,7 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Driver<'
 
     /// Sends a pong during a slow upload, because the peer's ping waits behind it in buffers that the peer cannot see.
     fn report_progress(&mut self, arrived: usize) {
-        let Inbound { router, connection } = self.inbound;
+        let Self { router, connection, .. } = *self;
         let now = router.clock().now();
         let (due, bytes) = self.progress.get_or_insert((now + PROGRESS_INTERVAL, 0));
         *bytes += arrived;
@@ -284,7 +286,7 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Driver<'
     /// Charges the wasted packets so far, and is ready once the next frame may be read.
     #[inline]
     fn poll_flood_budget(&mut self, task: &mut Context<'_>) -> Poll<Result<(), Close>> {
-        let Inbound { router, connection } = self.inbound;
+        let Self { router, connection, .. } = *self;
         if connection.wasted() != 0 && self.flood.as_ref().is_none_or(|flood| flood.paused_until.is_none()) {
             let flood = self.flood.get_or_insert_with(|| {
                 let budget = connection.services().flood_budget(connection.caller(), None);
@@ -304,20 +306,20 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Driver<'
 
     /// Closes the connection. If that is for the `refusal` of one message, the calls in flight are answered first.
     #[cold]
-    fn stop_reading(&mut self, reason: Close, refusal: Option<Error>) -> Read {
+    fn stop_reading(&mut self, inbound: &mut Inbound<'_>, reason: Close, refusal: Option<Error>) -> Read {
         let is_graceful = refusal.is_some();
         if let Some(refusal) = refusal {
-            self.inbound.refuse(Vec::new(), refusal);
+            inbound.refuse(Vec::new(), refusal);
         }
         self.linger = Some(Box::pin(tokio::time::sleep(LINGER)));
-        self.inbound.connection.outbox().close(Closing { reason, is_graceful });
+        self.connection.outbox().close(Closing { reason, is_graceful });
         Read::Waiting
     }
 
     /// Writes what is queued now. What is queued meanwhile waits for the next round, so reading is never starved.
     fn poll_write(&mut self, task: &mut Context<'_>) -> Poll<Result<(), W::Error>> {
         let (mut wire, mut refill) = (Pin::new(&mut *self.wire), true);
-        let attaches = self.inbound.connection.capabilities().contains(Capabilities::ATTACHMENTS);
+        let attaches = self.connection.capabilities().contains(Capabilities::ATTACHMENTS);
         loop {
             while !self.batch.packets.is_empty() {
                 ready!(wire.as_mut().poll_ready(task))?;
@@ -327,7 +329,7 @@ impl<T: AsRef<[u8]>, W: Stream<Item = Frame<T>> + Sink<Packet> + Unpin> Driver<'
                     self.unflushed = Some(if self.batch.packets.is_empty() { self.batch.own_bytes() } else { 0 });
                 }
             }
-            if !self.inbound.connection.outbox().next_batch(&mut self.batch, std::mem::take(&mut refill)) {
+            if !self.connection.outbox().next_batch(&mut self.batch, std::mem::take(&mut refill)) {
                 break;
             }
             // Any packet is a sign of life, so a peer that gets answers needs no pong.

@@ -11,22 +11,27 @@ use crate::{
     pipeline::Output,
     protocol::{Binary, Envelope, Id, Message, PacketType, Request, attachments},
     router::{
-        in_flight::{InFlight, callback, counted_callback, duplicate_id, parse, unsupported},
+        in_flight::{InFlight, Job, callback, counted_callback, duplicate_id, parse, unsupported},
         streams::send_download,
     },
 };
 
-/// Takes the messages of one connection.
-#[derive(Clone, Copy)]
+/// Takes the messages that one connection has ready. It must be dropped before their answers are written.
 pub(super) struct Inbound<'a> {
-    pub(super) router: &'a Router,
-    pub(super) connection: &'a Connection,
+    router: &'a Router,
+    connection: &'a Connection,
+    /// The latest call, unless it has had to wait. The next one takes its place, which costs less than a new one.
+    latest: Option<InFlight>,
 }
 
-impl Inbound<'_> {
+impl<'a> Inbound<'a> {
+    pub(super) fn new(router: &'a Router, connection: &'a Connection) -> Self {
+        Self { router, connection, latest: None }
+    }
+
     /// Returns whether none of the message's packets was wasted.
     #[inline]
-    pub(super) fn message(self, message: &[u8]) -> bool {
+    pub(super) fn message(&mut self, message: &[u8]) -> bool {
         let wasted = self.connection.wasted();
         match parse(self.router, self.connection, message) {
             Ok(Message::Single(packet)) => self.packet(&packet),
@@ -46,7 +51,7 @@ impl Inbound<'_> {
     }
 
     /// No transport decides what a binary message means, so that all of them answer alike. Returns whether it was of use.
-    pub(super) fn binary(self, message: Bytes) -> bool {
+    pub(super) fn binary(&mut self, message: Bytes) -> bool {
         let handled = Binary::of(&message).and_then(|kind| match kind {
             Binary::Chunk => self.chunk(&message),
             Binary::Packed => Ok(self.message(&message)),
@@ -59,50 +64,47 @@ impl Inbound<'_> {
         })
     }
 
-    fn chunk(self, message: &[u8]) -> Result<bool> {
+    fn chunk(&self, message: &[u8]) -> Result<bool> {
         let wasted = self.connection.wasted();
         self.connection.streams()?.receive_chunk(message);
         Ok(self.connection.wasted() == wasted)
     }
 
     /// A datagram holds one event. Anything else is charged and ignored.
-    pub(super) fn datagram(self, message: &[u8]) {
+    pub(super) fn datagram(&mut self, message: &[u8]) {
         let event = match parse(self.router, self.connection, message) {
             Ok(Message::Single(packet)) if matches!(packet.kind(), Ok(PacketType::Event)) && !packet.has_id() => {
-                self.start(&packet, Kind::Event, None)
+                self.job(&packet, Kind::Event, None)
             }
-            _ => {
-                let error = Error::invalid_packet("a datagram holds one event without an id");
-                InFlight::refuse(self.router, self.connection, None, error)
-            }
+            _ => Job::refusal(None, Error::invalid_packet("a datagram holds one event without an id")),
         };
         self.run_unnamed(event, drop);
     }
 
     /// Answers what is no valid packet, without touching an open call or subscription with the same id.
-    pub(super) fn refuse(self, requests: Vec<Request>, error: Error) {
+    pub(super) fn refuse(&mut self, requests: Vec<Request>, error: Error) {
         let connection = self.connection.clone();
-        self.run_unnamed(InFlight::refuse(self.router, self.connection, None, error), move |outcome| {
+        self.run_unnamed(Job::refusal(None, error), move |outcome| {
             let error = outcome.expect_err("what names no member is refused");
             connection.codec().refusals(&requests, &error).for_each(|packet| connection.send(packet));
         });
     }
 
     #[inline]
-    fn packet(self, packet: &Envelope<'_>) {
+    fn packet(&mut self, packet: &Envelope<'_>) {
         if let Err(error) = self.try_packet(packet) {
             self.refuse(packet.id().into_iter().map(Request::Call).collect(), error);
         }
     }
 
     #[inline]
-    fn try_packet(self, packet: &Envelope<'_>) -> Result<()> {
+    fn try_packet(&mut self, packet: &Envelope<'_>) -> Result<()> {
         match packet.kind()? {
             PacketType::Call => match packet.id()? {
                 id if self.connection.has_call(&id) => return Err(duplicate_id()),
-                id => self.run_call(self.start(packet, Kind::Procedure, Some(id))),
+                id => self.run_call(self.job(packet, Kind::Procedure, Some(id))),
             },
-            PacketType::Event => self.run_unnamed(self.start(packet, Kind::Event, None), drop),
+            PacketType::Event => self.run_unnamed(self.job(packet, Kind::Event, None), drop),
             PacketType::Subscribe => self.subscribe(packet, packet.id()?),
             PacketType::Callback if self.connection.streams_if_any().is_some_and(|it| it.receive_refusal(packet)) => {}
             PacketType::Callback => self.connection.answer_ask(packet),
@@ -113,7 +115,7 @@ impl Inbound<'_> {
     }
 
     /// These packets meet no rate limit, and so count as waste.
-    fn control(self, kind: PacketType, packet: &Envelope<'_>) -> Result<()> {
+    fn control(&self, kind: PacketType, packet: &Envelope<'_>) -> Result<()> {
         let (connection, codec) = (self.connection, self.connection.codec());
         match kind {
             PacketType::Unsubscribe => {
@@ -131,23 +133,43 @@ impl Inbound<'_> {
         Ok(())
     }
 
-    #[inline]
-    fn start(self, packet: &Envelope<'_>, kind: Kind, id: Option<Id>) -> InFlight {
-        InFlight::of_packet(self.router, self.connection, packet, kind, id)
+    #[inline(always)]
+    fn job(&self, packet: &Envelope<'_>, kind: Kind, id: Option<Id>) -> Job {
+        Job::of_packet(self.router, self.connection, packet, kind, id)
+    }
+
+    /// Starts a job as the latest call.
+    #[inline(always)]
+    fn start(&mut self, job: Job) -> &mut InFlight {
+        match &mut self.latest {
+            Some(latest) => {
+                job.start_after(self.router, latest);
+                latest
+            }
+            latest => latest.insert(job.start(self.router, self.connection)),
+        }
+    }
+
+    /// Takes out the call that was just started, since it has to wait.
+    fn take_latest(&mut self) -> InFlight {
+        self.latest.take().expect("a call was just started")
     }
 
     /// Answers a call at once if it can be, and otherwise gives it a task.
-    #[inline]
-    fn run_call(self, mut call: InFlight) {
-        if let Poll::Ready(mut outcome) = call.advance_in_order() {
-            let packet =
-                send_download(call.context(), &mut outcome).unwrap_or_else(|| callback(call.context(), outcome));
-            // The writer runs next and counts what it cannot write, which is soon enough for small answers.
-            if packet.len() > Reservation::FREE {
-                self.connection.outbox().count_answer(packet.len());
-            }
-            return self.connection.send(packet);
+    #[inline(always)]
+    fn run_call(&mut self, job: Job) {
+        let call = self.start(job);
+        let Poll::Ready(mut outcome) = call.advance_in_order() else { return self.spawn_call() };
+        let packet = send_download(call.context(), &mut outcome).unwrap_or_else(|| callback(call.context(), outcome));
+        // The writer runs next and counts what it cannot write, which is soon enough for small answers.
+        if packet.len() > Reservation::FREE {
+            self.connection.outbox().count_answer(packet.len());
         }
+        self.connection.send(packet);
+    }
+
+    fn spawn_call(&mut self) {
+        let mut call = self.take_latest();
         let cx = call.context().clone();
         self.connection.add_call(cx.handle());
         tokio::spawn(async move {
@@ -160,10 +182,11 @@ impl Inbound<'_> {
     }
 
     /// Runs what has no id, and so is cancelled only by the end of the connection.
-    fn run_unnamed(self, mut call: InFlight, conclude: impl FnOnce(Result<Output>) + Send + 'static) {
-        if let Poll::Ready(outcome) = call.advance_in_order() {
+    fn run_unnamed(&mut self, job: Job, conclude: impl FnOnce(Result<Output>) + Send + 'static) {
+        if let Poll::Ready(outcome) = self.start(job).advance_in_order() {
             return conclude(outcome);
         }
+        let mut call = self.take_latest();
         self.connection.add_call(call.context().handle());
         tokio::spawn(async move {
             let outcome = call.finished().await;
@@ -171,7 +194,7 @@ impl Inbound<'_> {
         });
     }
 
-    fn subscribe(self, packet: &Envelope<'_>, id: Id) {
+    fn subscribe(&mut self, packet: &Envelope<'_>, id: Id) {
         let connection = self.connection;
         // A client would take an `end` for a replaced subscription as that of the new one, so none is sent.
         if connection.unsubscribe(&id) {
@@ -181,7 +204,8 @@ impl Inbound<'_> {
             connection.send(connection.codec().end(&id, Some(&bound::SUBSCRIPTIONS.refuse())));
             return connection.count_waste();
         }
-        let mut subscription = self.start(packet, Kind::Subscription, Some(id.clone()));
+        self.latest = None;
+        let mut subscription = self.job(packet, Kind::Subscription, Some(id.clone())).start(self.router, connection);
         let cx = subscription.context().clone();
         connection.add_subscription(id, cx.handle(), cx.descriptor().role());
         if let Poll::Ready(outcome) = subscription.advance_in_order() {

@@ -15,6 +15,7 @@ use crate::{
     Context, Download, Error, Result,
     protocol::disposition,
     router::{Answer, in_flight::failure},
+    util::unix_time,
 };
 
 /// A header that the handler has set is kept. `is_read` says whether the request is a `GET` or a `HEAD`.
@@ -55,7 +56,7 @@ pub(crate) fn select(
 ) -> Result<StatusCode> {
     // An HTTP date cannot be before 1970, and may not be in the future.
     let date = modified.min(SystemTime::now()).max(UNIX_EPOCH);
-    let nanos = modified.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos();
+    let nanos = unix_time(modified).as_nanos();
     let etag: Option<ETag> = headers.typed_get().or_else(|| format!("\"{size:x}-{nanos:x}\"").parse().ok());
     let last_modified: LastModified = headers.typed_get().unwrap_or_else(|| date.into());
     etag.iter().for_each(|etag| headers.typed_insert(etag.clone()));

@@ -28,6 +28,11 @@ pub(super) struct RawVerdict {
 
 impl RawVerdict {
     #[inline]
+    pub(super) fn is_allowed(&self) -> bool {
+        self.outcome == Outcome::Allowed
+    }
+
+    #[inline]
     pub(super) fn new(outcome: Outcome, remaining: u64, wait: Micros) -> Self {
         Self { outcome, remaining, wait, stamp: Stamp::NONE }
     }

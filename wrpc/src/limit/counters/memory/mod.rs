@@ -19,6 +19,7 @@ use smallvec::SmallVec;
 use self::shard::{Action, HashedId, Shard};
 use super::{
     Charge, Claim, Feature, Leases, Receipt, Store, StoreError, Verdict, Verdict64, Verdicts64,
+    algorithm::RawVerdict,
     leases::Claims,
     rule::{Micros, micros},
     store::{Stamp, narrow_methods},
@@ -127,34 +128,40 @@ impl MemoryStore {
     pub(crate) fn charge_all(&self, charges: &[Charge], now: Duration) -> Verdicts64 {
         let now = micros(now);
         self.sweep_if_due(now);
-        let ids: SmallVec<[HashedId; 4]> = charges.iter().map(|charge| self.hashed_id(charge)).collect();
-
         // Locking in order rules out a deadlock.
-        let mut order: SmallVec<[usize; 4]> = ids.iter().map(|hashed| self.shard_of(hashed)).collect();
-        order.sort_unstable();
-        order.dedup();
-        let mut locked: SmallVec<[MutexGuard<'_, Shard>; 4]> =
-            order.iter().map(|&index| self.0.shards[index].0.lock()).collect();
+        let (mut ids, mut order) = (SmallVec::<[HashedId; 4]>::new(), SmallVec::<[usize; 4]>::new());
+        for charge in charges {
+            let hashed = self.hashed_id(charge);
+            if let Err(place) = order.binary_search(&self.shard_of(&hashed)) {
+                order.insert(place, self.shard_of(&hashed));
+            }
+            ids.push(hashed);
+        }
+        let mut locked = SmallVec::<[MutexGuard<'_, Shard>; 4]>::new();
+        order.iter().for_each(|&index| locked.push(self.0.shards[index].0.lock()));
+        let (ids, order, locked) = (&ids[..], &order[..], &mut locked[..]);
         let mut apply = |hashed: &HashedId, charge: &Charge, action| {
-            locked[order.partition_point(|&index| index < self.shard_of(hashed))]
-                .apply(hashed, charge, action, now)
-                .verdict(&charge.rule)
+            let place = order.iter().take_while(|index| **index < self.shard_of(hashed)).count();
+            locked[place].apply(hashed, charge, action, now)
         };
 
-        let mut verdicts = Verdicts64::new();
-        for (charge, hashed) in charges.iter().zip(&ids) {
+        let (mut judged, mut is_stopped) = (SmallVec::<[RawVerdict; 4]>::new(), false);
+        for (charge, hashed) in charges.iter().zip(ids) {
             // A counter that is named twice has to have room for both.
-            let earlier = charges.iter().zip(&verdicts);
-            let earlier = earlier.filter(|(other, verdict)| other.counter() == hashed.id && verdict.is_allowed());
-            let cost = earlier.fold(charge.cost_u64(), |cost, (other, _)| cost.saturating_add(other.cost_u64()));
-            verdicts.push(apply(hashed, &charge.with_cost_u64(cost), Action::Attempt));
+            let earlier =
+                judged.iter().zip(ids).zip(charges).filter(|((it, other), _)| other.id == hashed.id && it.is_allowed());
+            let verdict = match earlier.fold(0, |cost: u64, (_, other)| cost.saturating_add(other.cost_u64())) {
+                0 => apply(hashed, charge, Action::Attempt),
+                more => apply(hashed, &charge.with_cost_u64(charge.cost_u64().saturating_add(more)), Action::Attempt),
+            };
+            is_stopped |= !charge.shadow && !verdict.is_allowed();
+            judged.push(verdict);
         }
-        if !charges.iter().zip(&verdicts).any(|(charge, verdict)| charge.stops_others(verdict)) {
-            for ((charge, hashed), verdict) in charges.iter().zip(&ids).zip(&mut verdicts) {
-                if verdict.is_allowed() {
-                    *verdict = apply(hashed, charge, Action::Record);
-                }
-            }
+        let mut verdicts = Verdicts64::new();
+        for ((charge, hashed), verdict) in charges.iter().zip(ids).zip(&judged) {
+            let verdict =
+                if verdict.is_allowed() && !is_stopped { apply(hashed, charge, Action::Record) } else { *verdict };
+            verdicts.push(verdict.verdict(&charge.rule));
         }
         verdicts
     }
@@ -203,7 +210,7 @@ impl MemoryStore {
         self.apply_at(charge, action, micros(now))
     }
 
-    #[inline]
+    #[inline(always)]
     fn apply_at(&self, charge: &Charge, action: Action, now: Micros) -> Verdict64 {
         self.sweep_if_due(now);
         let hashed = self.hashed_id(charge);
