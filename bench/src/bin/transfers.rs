@@ -1,5 +1,5 @@
 //! The rate of uploads and downloads over HTTP and a WebSocket, beside a bare axum route and a bare tungstenite socket,
-//! and the latency of a small call on a WebSocket that carries one.
+//! and the latency of a small call on a WebSocket that carries one. A second server also has a limit on bytes.
 //!
 //! `cargo run --release -p wrpc-bench --bin transfers -- --mib 1024 --rounds 5`
 //!
@@ -28,10 +28,11 @@ use tokio::{
 };
 use tokio_tungstenite::tungstenite::Message;
 use tokio_util::io::ReaderStream;
-use wrpc::{Client, Download, Router, Server, Upload, http::Request, unit};
+use wrpc::{Client, Download, Router, RouterBuilder, Server, Upload, http::Request, limit::Policy, unit};
 
 const USAGE: &str = "usage: transfers [--mib N] [--rounds N]";
 const CHUNK_BYTES: usize = 256 << 10;
+const TRAFFIC: Policy = Policy::new(1 << 45, Duration::from_secs(3600)).name("traffic").cost_bytes();
 
 type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
@@ -105,36 +106,50 @@ fn main() -> Result {
     let file = tempfile::NamedTempFile::new()?;
     file.as_file().set_len(bytes as u64)?;
 
-    let (routes, unit) = (bare(file.path().into()), Transfers { file: file.path().into() });
+    let routes = bare(file.path().into());
     let axum =
         serve(async |listener| Ok(axum::serve(listener.tap_io(|socket| _ = socket.set_nodelay(true)), routes).await?))?;
     let path = file.path().into();
     let tungstenite = serve(async move |listener| bare_websocket(listener, path, bytes).await)?;
-    let wrpc = serve(async |listener| {
-        let server = Server::new(Router::builder().unit(unit).build()?);
-        Ok(server.shutdown_on(std::future::pending()).serve(listener).await?)
-    })?;
+    let serve_wrpc = |router: RouterBuilder| {
+        let router = router.unit(Transfers { file: file.path().into() });
+        serve(async |listener| {
+            Ok(Server::new(router.build()?).shutdown_on(std::future::pending()).serve(listener).await?)
+        })
+    };
+    let (wrpc, metered) = (serve_wrpc(Router::builder())?, serve_wrpc(Router::builder().ceiling_limit(TRAFFIC))?);
 
-    println!("| Transfer | Bare, MiB/s | wrpc, MiB/s | Ratio | p99 of a small call, ms |\n|---|---|---|---|---|");
+    println!("| Transfer | Bare, MiB/s | wrpc, MiB/s | Ratio | With a limit on bytes | p99 of a small call, ms |");
+    println!("|---|--:|--:|--:|--:|--:|");
     runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let source = format!("/api/source/{bytes}");
         for (name, path) in
             [("upload", "/api/sink"), ("download of a stream", &source), ("download of a file", "/api/file")]
         {
-            let [mut theirs, mut ours, mut framed, mut streamed, mut latencies] = [const { Vec::new() }; 5];
+            let (mut http, mut websocket, mut latencies) = (Vec::new(), Vec::new(), Vec::new());
             for _ in 0..rounds {
-                theirs.push(over_http(axum, path, bytes).await?);
-                ours.push(over_http(wrpc, path, bytes).await?);
-                framed.push(over_bare_websocket(tungstenite, path, bytes).await?);
-                streamed.push(over_websocket(wrpc, path, bytes, &mut latencies).await?);
+                http.push([
+                    over_http(axum, path, bytes).await?,
+                    over_http(wrpc, path, bytes).await?,
+                    over_http(metered, path, bytes).await?,
+                ]);
+                websocket.push([
+                    over_bare_websocket(tungstenite, path, bytes).await?,
+                    over_websocket(wrpc, path, bytes, &mut latencies).await?,
+                    over_websocket(metered, path, bytes, &mut Vec::new()).await?,
+                ]);
             }
-            let [theirs, ours, framed, streamed] = [theirs, ours, framed, streamed].map(|rates| percentile(rates, 50));
-            println!("| {name} over HTTP | {theirs:.0} | {ours:.0} | {:.2} | |", ours / theirs);
-            let (ratio, p99) = (streamed / framed, percentile(latencies, 99));
-            println!("| {name} over a WebSocket | {framed:.0} | {streamed:.0} | {ratio:.2} | {p99:.2} |");
+            println!("| {name} over HTTP | {} | |", cells(&http));
+            println!("| {name} over a WebSocket | {} | {:.2} |", cells(&websocket), percentile(latencies, 99));
         }
         Ok(())
     })
+}
+
+fn cells(rounds: &[[f64; 3]]) -> String {
+    let median = |side: usize| percentile(rounds.iter().map(|rates| rates[side]).collect(), 50);
+    let [bare, ours, metered] = std::array::from_fn(median);
+    format!("{bare:.0} | {ours:.0} | {:.2} | {:.2}", ours / bare, metered / bare)
 }
 
 /// Runs a server on a thread of its own, and returns its address.

@@ -1,11 +1,14 @@
 //! What is compared with what.
 
+use std::convert::identity;
+
 use futures_util::{
     FutureExt,
     future::{LocalBoxFuture, try_join_all},
 };
 use wrpc::{
-    EventLog, Router, RouterBuilder,
+    Blob, EventLog, Router, RouterBuilder,
+    broker::MemoryBroker,
     cluster::{MemoryBackplane, RedisBackplane},
     session::RedisSessions,
 };
@@ -20,7 +23,7 @@ use crate::{
     load::Side,
     profile,
     script::{self, Script},
-    units::{Feeds, METHODS, Many, VALUES},
+    units::{Feeds, Jobs, METHODS, Many, VALUES},
 };
 
 const ECHO: &str = "bench/echo";
@@ -41,8 +44,19 @@ pub(crate) struct Case {
 
 pub(crate) fn all(redis: Option<String>) -> Result<Vec<Case>> {
     let small = script::items(1)?;
-    let groups = [transports(&small)?, features(&small)?, realtime(&small), payloads()?, profiles()?, sizes(&small)];
-    Ok(groups.into_iter().flatten().chain(paid(&small, redis.as_deref())).chain(cluster(&small, redis)).collect())
+    let groups = [
+        transports(&small)?,
+        features(&small)?,
+        realtime(&small),
+        payloads()?,
+        profiles()?,
+        sizes(&small),
+        paid("small", &small, WINDOW, None),
+        paid("16 KiB", &script::items(389)?, 4, None),
+        redis.as_deref().map(|url| paid("on Redis", &small, WINDOW, Some(url))).unwrap_or_default(),
+        cluster(&small, redis),
+    ];
+    Ok(groups.into_iter().flatten().collect())
 }
 
 fn transports(small: &str) -> Result<Vec<Case>> {
@@ -92,27 +106,34 @@ fn features(small: &str) -> Result<Vec<Case>> {
     ])
 }
 
-fn paid(small: &str, redis: Option<&str>) -> Vec<Case> {
-    let mut cases = Vec::new();
-    for url in [None].into_iter().chain(redis.map(Some)) {
-        let side = |method, bans| {
-            let (url, builder) = (url.map(String::from), Router::builder());
-            let router = async { Ok(if let Some(url) = url { builder.redis(&url, "wide").await? } else { builder }) };
-            few(Host::with_bans(router, bans), Script::echo(method, small, WINDOW))
+/// What a paid API or an application on several nodes adds to a call, in memory or on Redis.
+fn paid(variant: &str, payload: &str, count: usize, redis: Option<&str>) -> Vec<Case> {
+    let side = |method, bans, add: fn(RouterBuilder) -> RouterBuilder| {
+        let (url, builder) = (redis.map(String::from), Router::builder());
+        let router = async move {
+            Ok(add(match url {
+                Some(url) => builder.redis(&url, "wide").await?,
+                None => builder.queues(MemoryBroker::new()),
+            }))
         };
-        let (place, beside) = url.map_or(("", "a plain call"), |_| (", on Redis", "a plain call on Redis"));
-        for (name, method, bans) in [
-            ("a cost that is set afterwards", "paid/cost", 0),
-            ("a calendar quota", "paid/calendar", 0),
-            ("a concurrency limit too", "paid/lease", 0),
-            ("a limit with `wait`", "paid/patient", 0),
-            ("1,000 bans in force", "paid/changed", 1000),
-            ("a push to a durable feed", "paid/push", 0),
-        ] {
-            cases.push(case(&format!("{name}{place}"), beside, [side(method, bans), side(ECHO, 0)]));
-        }
-    }
-    cases
+        few(Host::with_bans(router, bans), Script::echo(method, payload, count))
+    };
+    let with_jobs = |router: RouterBuilder| router.unit(Jobs::default());
+    let sides = [
+        ("a cost that is set afterwards", side("paid/cost", 0, identity)),
+        ("a calendar quota", side("paid/calendar", 0, identity)),
+        ("a concurrency limit too", side("paid/lease", 0, identity)),
+        ("a limit with `wait`", side("paid/patient", 0, identity)),
+        ("1,000 bans in force", side("paid/changed", 1000, identity)),
+        ("a console", side(ECHO, 0, |router| router.console("operator"))),
+        ("listening for an event", side("echoes/listen", 0, identity)),
+        ("a push to a durable feed", side("paid/push", 0, identity)),
+        ("a job, published and run", side("jobs/now", 0, with_jobs)),
+        ("a delayed job", side("jobs/later", 0, with_jobs)),
+    ];
+    let beside_plain =
+        |(name, own)| case(&format!("{name}, {variant}"), "a plain call", [own, side(ECHO, 0, identity)]);
+    sides.map(beside_plain).into()
 }
 
 fn realtime(small: &str) -> Vec<Case> {
@@ -199,9 +220,11 @@ fn payloads() -> Result<Vec<Case>> {
         case(name, "tungstenite and serde_json", sides)
     };
     let mut cases = Vec::from(scripts.map(beside_bare));
-    let sides = [("echoes/text", whole), (ECHO, long)];
-    let sides = sides.map(|(method, args)| few(Host::wrpc(WebSocket), Script::echo(method, &args, 2)));
-    cases.push(case("a string of 64 KiB as `args`", "the same in an object", sides));
+    let blob = serde_json::to_string(&Blob::from(vec![7; whole.len() * 3 / 4]))?;
+    let echo = |method, args| few(Host::wrpc(WebSocket), Script::echo(method, args, 2));
+    let text = || echo("echoes/text", &whole);
+    cases.push(case("a string of 64 KiB as `args`", "the same in an object", [text(), echo(ECHO, &long)]));
+    cases.push(case("a `Blob` as 64 KiB of base64", "a string", [echo("echoes/blob", &blob), text()]));
     Ok(cases)
 }
 

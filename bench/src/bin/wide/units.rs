@@ -3,9 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{Stream, StreamExt, future::BoxFuture, stream};
+use tokio::sync::{Mutex, oneshot};
 use wrpc::{
     __private::{Call, Output},
-    Context, Error, EventLog, Feed, Next, Reply, Result, Tracked, Unit,
+    Blob, Context, Error, EventLog, Feed, Next, Reply, Result, Tracked, Unit,
     descriptor::{Descriptor, Kind, UnitDescriptor},
     unit,
 };
@@ -77,6 +78,18 @@ impl Echoes {
     }
 
     #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
+    async fn blob(&self, #[args] blob: Blob) -> Blob {
+        blob
+    }
+
+    #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
+    async fn listen(&self, cx: &Context, #[args] payload: Payload) -> Result<Payload> {
+        let mut events = cx.rooms().listen("echoes", Self::BACK);
+        cx.rooms().to("echoes").emit(Self::BACK, payload)?;
+        events.next().await.ok_or_else(|| Error::internal("the listener ended"))?
+    }
+
+    #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
     async fn profile(
         &self,
         #[args]
@@ -142,6 +155,37 @@ impl Paid {
     #[procedure(rate_limit(limit = 1_000_000_000, window = "60s"))]
     async fn push(&self, cx: &Context, #[args] payload: Payload) -> Result<Payload> {
         cx.event_log(ORDERS, 1).push(&payload).await.map(|_| payload)
+    }
+}
+
+/// Each call publishes its payload as a job, and each job answers a call that waits.
+#[derive(Default)]
+pub(crate) struct Jobs(Mutex<Vec<oneshot::Sender<Payload>>>);
+
+#[unit]
+impl Jobs {
+    #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
+    async fn now(&self, cx: &Context, #[args] payload: Payload) -> Result<Payload> {
+        self.outcome(Self::work_queue(cx.publisher()).publish(payload)).await
+    }
+
+    #[procedure(access = "public", rate_limit(limit = 1_000_000_000, window = "60s"))]
+    async fn later(&self, cx: &Context, #[args] payload: Payload) -> Result<Payload> {
+        self.outcome(Self::work_queue(cx.publisher()).publish_after(Duration::from_millis(1), payload)).await
+    }
+
+    #[consumer(queue = "work", concurrency = 256)]
+    async fn work(&self, #[args] payload: Payload) {
+        if let Some(call) = self.0.lock().await.pop() {
+            let _ = call.send(payload);
+        }
+    }
+
+    async fn outcome(&self, publish: impl Future<Output = Result<()>>) -> Result<Payload> {
+        let (call, outcome) = oneshot::channel();
+        self.0.lock().await.push(call);
+        publish.await?;
+        outcome.await.map_err(Error::internal)
     }
 }
 
