@@ -91,6 +91,24 @@ fn a_key_gains_no_fixed_window_from_those_that_share_its_overflow_bucket() {
 }
 
 #[test]
+fn a_key_that_leaves_an_overflow_bucket_begins_its_fixed_window_with_what_is_in_it() {
+    let mover = charge("p", 2, Rule::new(10, MINUTE).with_algorithm(Algorithm::Fixed));
+    for (is_refunded, expected) in [(false, [2, 0, 10]), (true, [3, 0, 10])] {
+        let store = MemoryStore::with_capacity(1);
+        let at = |second| START + Duration::from_secs(second);
+        let passed = |calls, second| (0..calls).filter(|_| store.charge_one(&mover, at(second)).is_allowed()).count();
+        assert!(passes(&store, "brief", 1, at(0)));
+        assert_eq!(passed(7, 10), 7);
+
+        let receipt = store.charge_one(&mover, at(60)).receipt.unwrap();
+        if is_refunded {
+            store.refund(&mover, receipt, at(60)).try_now().unwrap().unwrap();
+        }
+        assert_eq!([60, 70, 120].map(|second| passed(20, second)), expected);
+    }
+}
+
+#[test]
 fn a_fixed_window_s_refund_reaches_an_overflow_bucket_that_others_have_used_since() {
     let (store, rule) = (MemoryStore::with_capacity(0), Rule::new(1000, MINUTE).with_algorithm(Algorithm::Fixed));
     let (large, later) = (charge("p", 0, rule).with_cost(600), START + MINUTE / 2);

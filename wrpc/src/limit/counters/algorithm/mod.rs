@@ -126,6 +126,19 @@ impl Counter {
         }
     }
 
+    /// The counter with which a key leaves one that keys share. Its fixed window begins now, with all that still
+    /// counts: if the shared uses ended sooner, the key would get their room again within one window.
+    pub(super) fn inherited(self, rule: &Rule, now: Micros) -> Self {
+        match self {
+            Self::Log(log) if rule.algorithm() == Algorithm::Fixed && log.clear_at() > now => {
+                let mut own = Self::new(rule);
+                own.add(rule, log.usage(now).0, now);
+                own
+            }
+            _ => self,
+        }
+    }
+
     /// The rule by which to count in a counter that keys share: one key's fast refill must not hasten another's.
     pub(super) fn shared_rule(&self, rule: &Rule, now: Micros) -> Rule {
         match self {

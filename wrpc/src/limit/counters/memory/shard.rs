@@ -164,8 +164,8 @@ impl Shard {
         if has_room {
             usage.keys += 1;
             let generation = next_generation(&mut self.generations);
-            let mut state = CounterState { counter, generation, tag: QuotaTag::of(rule) };
-            raw = state.take(charge, &sliding_if_fixed(rule), &mut self.generations, now);
+            let mut state = CounterState { counter: counter.inherited(rule, now), generation, tag: QuotaTag::of(rule) };
+            raw = state.take(charge, rule, &mut self.generations, now);
             self.first_expiry = self.first_expiry.min(state.counter.clear_at());
             if state.tag.is_none() {
                 self.quotas.insert(hashed.id, Quotas::new(*rule, mem::replace(&mut state.counter, Counter::new(rule))));
@@ -336,8 +336,8 @@ impl HashedId {
     }
 }
 
-/// The rule by which to count on top of other keys' uses. Their fixed window may be about to end, so a key that joined
-/// it would get one window more than its own.
+/// The rule by which to count in an overflow bucket. The other keys' fixed window may be about to end, so a key that
+/// joined it would get one window more than its own.
 fn sliding_if_fixed(rule: &Rule) -> Rule {
     if rule.algorithm() == Algorithm::Fixed { rule.with_algorithm(Algorithm::Sliding) } else { *rule }
 }
