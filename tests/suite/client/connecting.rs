@@ -1,3 +1,5 @@
+use tokio::io::AsyncWriteExt;
+use tokio_tungstenite::tungstenite::Message;
 use wrpc::{Hooks, Tls};
 
 use super::*;
@@ -37,6 +39,22 @@ async fn a_fallback_meets_the_same_bucket() {
     login(&fallen).await.unwrap();
     assert_fails(login(&fallen).await, 429, "rate_limited");
     assert_fails(login(&direct).await, 429, "rate_limited");
+}
+
+#[tokio::test]
+async fn a_server_is_told_why_its_frame_ends_a_websocket() {
+    for (frame, code) in [(&b"\x81\x01\xff"[..], 1002), (b"\x82\x7f\0\0\0\x01\0\0\0\0", 1009)] {
+        let (listener, url) = silent().await;
+        let _client = tokio::spawn(Client::builder().dial(dial::WebSocket::new(url)).connect());
+        let mut socket = tokio_tungstenite::accept_async(soon(listener.accept()).await.unwrap().0).await.unwrap();
+        socket.get_mut().write_all(frame).await.unwrap();
+        let close = loop {
+            if let Message::Close(close) = soon(socket.next()).await.unwrap().unwrap() {
+                break close;
+            }
+        };
+        assert_eq!(u16::from(close.unwrap().code), code);
+    }
 }
 
 #[tokio::test]

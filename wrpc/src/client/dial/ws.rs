@@ -139,6 +139,23 @@ impl Socket {
         }
     }
 
+    fn reply_with_close(&mut self, code: CloseCode, task: &mut Context<'_>) {
+        self.queue_close(code);
+        self.owes_reply = true;
+        self.reply(task);
+    }
+
+    /// Tells the server why its frames are not read further, and returns the same as an error.
+    #[cold]
+    fn refuse(&mut self, violation: Violation, task: &mut Context<'_>) -> Error {
+        let (code, error) = match violation {
+            Violation::TooLarge => (CloseCode::Size, self.limit.error()),
+            Violation::Protocol(cause) => (CloseCode::Protocol, unreachable(cause)),
+        };
+        self.reply_with_close(code, task);
+        error
+    }
+
     #[inline]
     fn text(&mut self, mut text: Bytes) -> Result<Packet> {
         if !self.parts.is_empty() {
@@ -163,9 +180,7 @@ impl Socket {
     /// Answers the server's close frame, and returns the reason in it if there is one.
     #[cold]
     fn closed(&mut self, frame: Option<Box<CloseFrame>>, task: &mut Context<'_>) -> Option<Error> {
-        self.queue_close(frame.as_ref().map_or(CloseCode::Normal, |frame| frame.code));
-        self.owes_reply = true;
-        self.reply(task);
+        self.reply_with_close(frame.as_ref().map_or(CloseCode::Normal, |frame| frame.code), task);
         let CloseFrame { code, reason } = *frame.filter(|frame| !frame.reason.is_empty())?;
         Some(
             Error::new(503, reason.to_string())
@@ -190,8 +205,7 @@ impl Stream for Socket {
                 }
                 Ok(Message::Pong) => continue,
                 Ok(Message::Close(frame)) => return Poll::Ready(self.closed(frame, task).map(Err)),
-                Err(ReadError::Violation(Violation::TooLarge)) => Err(self.limit.error()),
-                Err(ReadError::Violation(Violation::Protocol(cause))) => Err(unreachable(cause)),
+                Err(ReadError::Violation(violation)) => Err(self.refuse(violation, task)),
                 Err(ReadError::Io(error)) => Err(unreachable(error)),
             };
             return Poll::Ready(Some(packet));

@@ -54,6 +54,12 @@ impl Buffer {
         }
     }
 
+    /// Whether it is too large to be a spare, and so too large for a socket to keep between two messages.
+    #[inline]
+    pub(super) fn is_oversized(&self) -> bool {
+        self.allocated > MAX_SPARE_SIZE
+    }
+
     fn shrink(&mut self) {
         let mut spare = mem::replace(self, Self { bytes: self.bytes[..].into(), allocated: self.bytes.len() });
         if (SIZE..=MAX_SPARE_SIZE).contains(&spare.allocated) {

@@ -142,11 +142,13 @@ fn close(mut payload: Bytes) -> Result<Message, Violation> {
     if payload.is_empty() {
         return Ok(Message::Close(None));
     }
-    let (code, reason) = (payload.try_get_u16().ok(), payload.try_into().ok());
-    let frame = code.zip(reason).map(|(code, reason)| CloseFrame { code: code.into(), reason });
-    let frame =
-        frame.filter(|frame| frame.code.is_allowed()).ok_or(Violation::Protocol("a close frame is malformed"))?;
-    Ok(Message::Close(Some(Box::new(frame))))
+    match (payload.try_get_u16(), payload.try_into()) {
+        // These are the codes of IANA's registry that may be sent.
+        (Ok(code @ (1000..=1003 | 1007..=1014 | 3000..=4999)), Ok(reason)) => {
+            Ok(Message::Close(Some(Box::new(CloseFrame { code: code.into(), reason }))))
+        }
+        _ => Err(Violation::Protocol("a close frame is malformed")),
+    }
 }
 
 #[cfg(any(test, fuzzing))]
@@ -195,8 +197,8 @@ pub(crate) mod checks {
                 Ok(tungstenite::Message::Binary(bytes)) => Message::Binary(bytes),
                 Ok(tungstenite::Message::Ping(bytes)) => Message::Ping(bytes),
                 Ok(tungstenite::Message::Pong(_)) => Message::Pong,
-                // tungstenite puts a frame of its own in place of one with a code that is not allowed.
-                Ok(tungstenite::Message::Close(Some(frame))) if ours.is_err() && u16::from(frame.code) == 1002 => break,
+                // tungstenite puts a frame of its own in place of one with a code that it does not know, such as 1014.
+                Ok(tungstenite::Message::Close(Some(frame))) if frame.reason == "Protocol violation" => break,
                 Ok(tungstenite::Message::Close(frame)) => Message::Close(frame.map(Box::new)),
                 // tungstenite checks text fragment by fragment, and the decoder once the message is whole.
                 Err(tungstenite::Error::Utf8(_)) if decoder.fragments.is_some() => break,
@@ -260,6 +262,13 @@ mod tests {
             assert_eq!(decode(bytes), Err(Violation::TooLarge), "{bytes:?}");
         }
         assert_eq!(decode(b"\x01\x01\xc3\x80\x09\xa9abcdefgh"), Ok(Some(Message::Text("éabcdefgh".into()))));
+    }
+
+    #[test]
+    fn a_gateway_s_close_keeps_its_code_and_reason() {
+        let frame = CloseFrame { code: 1014.into(), reason: "no".into() };
+        let decoded = Decoder::new(Role::Client, 10).decode(&mut b"\x88\x04\x03\xf6no"[..].into());
+        assert_eq!(decoded, Ok(Some(Message::Close(Some(Box::new(frame))))));
     }
 
     #[test]

@@ -28,6 +28,7 @@ use crate::{
 const MAX_PART_BYTES: usize = 16 << 10;
 /// A long message that is not sent in parts is cut into frames of this size.
 const FRAGMENT_BYTES: usize = 64 << 10;
+const _: () = assert!(FRAGMENT_BYTES <= MAX_CHUNK_BYTES, "only a message that is longer than a chunk is cut");
 /// How long the peer gets to take the close frame.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(5);
 

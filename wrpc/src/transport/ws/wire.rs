@@ -25,6 +25,9 @@ use super::{
 
 /// The least room that a read is given.
 const MIN_READ: usize = buffer::SIZE / 2;
+/// The most bytes of one read. What it brings past a message's end is not counted against any bound until the link
+/// reads on, which it may not do for long.
+const MAX_READ: usize = 2 * buffer::SIZE;
 
 pub(crate) struct Wire<T> {
     stream: T,
@@ -58,7 +61,7 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
     pub(crate) fn poll_message(&mut self, task: &mut Context<'_>) -> Poll<Result<Message, ReadError>> {
         loop {
             if let Some(message) = self.decoder.decode(&mut self.input.bytes).map_err(ReadError::Violation)? {
-                if self.input.bytes.is_empty() {
+                if self.input.bytes.is_empty() || self.input.is_oversized() {
                     self.input.trim();
                 }
                 return Poll::Ready(Ok(message));
@@ -69,7 +72,8 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
 
     fn poll_read(&mut self, task: &mut Context<'_>) -> Poll<io::Result<()>> {
         self.input.reserve(MIN_READ);
-        let Poll::Ready(read) = poll_read_buf(Pin::new(&mut self.stream), task, &mut self.input.bytes)? else {
+        let mut room = (&mut self.input.bytes).limit(MAX_READ);
+        let Poll::Ready(read) = poll_read_buf(Pin::new(&mut self.stream), task, &mut room)? else {
             self.input.trim();
             return Poll::Pending;
         };
@@ -95,7 +99,9 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
         header.format(len as u64, &mut output.writer()).expect("a buffer takes any bytes");
         let start = output.len();
         parts.into_iter().for_each(|part| output.extend_from_slice(part));
-        key.into_iter().for_each(|key| mask(&mut output[start..], key));
+        if let Some(key) = key {
+            mask(&mut output[start..], key);
+        }
     }
 
     /// Queues the last frame, with as much of `reason` as fits.
@@ -129,5 +135,25 @@ impl<T: AsyncRead + AsyncWrite + Unpin> Wire<T> {
             }
         }
         Poll::Ready(Ok(()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use super::*;
+
+    #[test]
+    fn what_follows_a_large_message_does_not_keep_its_buffer() {
+        const LARGE: usize = 3 << 20;
+        for following in [1, LARGE] {
+            let header = [&[0x82, 0x7f][..], &(LARGE as u64).to_be_bytes()].concat();
+            let stream = io::Cursor::new([header, vec![0; LARGE + following]].concat());
+            let mut wire = Wire::new(stream, Role::Client, LARGE);
+            let message = wire.poll_message(&mut Context::from_waker(Waker::noop()));
+            assert!(matches!(message, Poll::Ready(Ok(Message::Binary(bytes))) if bytes.len() == LARGE));
+            assert!(!wire.input.is_oversized());
+        }
     }
 }
