@@ -171,15 +171,15 @@ impl<'a> StageCharge<'a> {
         if self.plan.waits {
             return Eager::later(self.charge_in_turn(mem::take(batch), local));
         }
-        let conclude = move |batch: &Batch, verdicts: &mut Result<Verdicts64>| match verdicts {
+        let answer = move |batch: &Batch, verdicts: &mut Result<Verdicts64>| match verdicts {
             Ok(verdicts) => self.conclude(&batch.checks, &batch.charges, verdicts, now),
             Err(error) => self.shed_if_failed(Err(error.clone())),
         };
         match self.core.stores.charge(&batch.charges, local, now).try_now() {
-            Ok(mut verdicts) => Eager::now(conclude(batch, &mut verdicts)),
+            Ok(mut verdicts) => Eager::now(answer(batch, &mut verdicts)),
             Err(verdicts) => {
                 let batch = mem::take(batch);
-                verdicts.map(move |mut verdicts| conclude(&batch, &mut verdicts))
+                verdicts.map(move |mut verdicts| answer(&batch, &mut verdicts))
             }
         }
     }
@@ -200,7 +200,8 @@ impl<'a> StageCharge<'a> {
                 let Some((_, own)) = entries.next() else { break };
                 undecided = Some(mem::replace(&mut entry, own).1);
             }
-            let (charge, mut verdict) = (entry.0, Verdict64 { receipt: entry.1.receipt.take(), ..*entry.1 });
+            let (charge, given) = entry;
+            let mut verdict = Verdict64 { receipt: given.receipt.take(), ..*given };
             if verdict.is_allowed() && !is_refused {
                 self.admit(index, charge, verdict, undecided.and_then(|count| count.receipt.take()));
                 continue;
@@ -252,7 +253,7 @@ impl<'a> StageCharge<'a> {
         Ok(self.fill(&mut charge, check, resolved)?.then_some(charge))
     }
 
-    /// [`charge_for`](Self::charge_for) in place. Returns whether the charge is to be taken.
+    /// [`charge_for`](Self::charge_for) in place, on the check's blank charge. Returns whether it is to be taken.
     #[inline(always)]
     fn fill(self, charge: &mut Charge, check: &Check, resolved: &Resolved) -> Result<bool> {
         let (limit, inputs, quota) = (&check.limit, KeyInputs::of(self.cx, self.args), resolved.quota.as_ref());

@@ -204,7 +204,7 @@ impl LimiterCore {
             (None, None) => {}
             (None, Some(_)) => return Err(limit.buckets.fault("`Quota::between` needs `algorithm = \"calendar\"`")),
             (Some(zone), start) => {
-                *charge = charge.in_period(start.map_or(Calendar::Zone(zone), Calendar::From), &self.clock)
+                *charge = charge.in_period(start.map_or(Calendar::Zone(zone), Calendar::From), &self.clock);
             }
         }
         Ok(())

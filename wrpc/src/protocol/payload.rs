@@ -43,7 +43,10 @@ impl<'a> Payload<'a> {
     #[inline]
     pub(crate) fn copied(self) -> OwnedPayload {
         match self {
-            Self::Json(text) => OwnedPayload::Json(String::from_utf8(buffer(text.len())).unwrap_or_default() + text),
+            Self::Json(text) => {
+                let empty = String::from_utf8(buffer(text.len())).expect("an empty buffer is UTF-8");
+                OwnedPayload::Json(empty + text)
+            }
             Self::Packed(Packed { value: bytes, omitted }) => {
                 let mut value = buffer(bytes.len());
                 value.extend_from_slice(bytes);

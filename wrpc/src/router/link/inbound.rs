@@ -204,6 +204,7 @@ impl<'a> Inbound<'a> {
             connection.send(connection.codec().end(&id, Some(&bound::SUBSCRIPTIONS.refuse())));
             return connection.count_waste();
         }
+        // The last call still holds its share of the bounds, which the subscription may need.
         self.latest = None;
         let mut subscription = self.job(packet, Kind::Subscription, Some(id.clone())).start(self.router, connection);
         let cx = subscription.context().clone();
