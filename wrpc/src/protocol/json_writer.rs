@@ -3,12 +3,12 @@
 //! serde_json looks for escapes one byte at a time, in every string and in every struct's keys, and its `Formatter`
 //! cannot replace that loop. This looks at 16 bytes at a time, and lets the compiler check the keys.
 
-use std::fmt::Display;
+use std::fmt::{self, Display, Write};
 
 use serde::{Serialize, Serializer, ser};
 use serde_json::{Error, Result};
 
-use super::scan::{is_ordinary, ordinary_bytes};
+use super::scan::{for_each_special, is_ordinary};
 
 /// How the names begin of the structs by which `RawValue` and `Number` hand over finished JSON.
 pub(super) const SERDE_JSON_PREFIX: &str = "$serde_json::private::";
@@ -82,7 +82,10 @@ impl<'a, const IS_VERBATIM: bool> Serializer for JsonWriter<'a, IS_VERBATIM> {
     }
 
     fn collect_str<T: Display + ?Sized>(self, value: &T) -> Result<()> {
-        serde_json::Serializer::new(self.0).collect_str(value)
+        self.0.push(b'"');
+        write!(Contents(self.0), "{value}").map_err(ser::Error::custom)?;
+        self.0.push(b'"');
+        Ok(())
     }
 
     #[inline]
@@ -239,21 +242,39 @@ fn write_key(out: &mut Vec<u8>, key: &'static str) {
 }
 
 fn write_string(out: &mut Vec<u8>, text: &str) {
-    let mut rest = text.as_bytes();
     out.push(b'"');
-    loop {
-        let (run, after) = rest.split_at(ordinary_bytes(rest));
-        out.extend_from_slice(run);
-        let Some((&special, after)) = after.split_first() else { return out.push(b'"') };
-        match special {
-            b'"' | b'\\' => out.extend_from_slice(&[b'\\', special]),
-            b'\x08'..=b'\n' | b'\x0c' | b'\r' => out.extend_from_slice(&[b'\\', b"btn fr"[usize::from(special - 8)]]),
-            _ => {
+    write_contents(out, text.as_bytes());
+    out.push(b'"');
+}
+
+/// Appends a string without its quotes.
+#[inline]
+fn write_contents(out: &mut Vec<u8>, bytes: &[u8]) {
+    let mut copied = 0;
+    for_each_special(bytes, |at| {
+        out.extend_from_slice(&bytes[copied..at]);
+        copied = at + 1;
+        match bytes[at] {
+            byte @ (b'"' | b'\\') => out.extend_from_slice(&[b'\\', byte]),
+            byte @ (b'\x08'..=b'\n' | b'\x0c' | b'\r') => {
+                out.extend_from_slice(&[b'\\', b"btn fr"[usize::from(byte - 8)]]);
+            }
+            byte => {
                 let digit = |value: u8| b"0123456789abcdef"[usize::from(value)];
-                out.extend_from_slice(&[b'\\', b'u', b'0', b'0', digit(special >> 4), digit(special & 0xf)]);
+                out.extend_from_slice(&[b'\\', b'u', b'0', b'0', digit(byte >> 4), digit(byte & 0xf)]);
             }
         }
-        rest = after;
+    });
+    out.extend_from_slice(&bytes[copied..]);
+}
+
+/// An open string, which takes the pieces of a `Display` value.
+struct Contents<'a>(&'a mut Vec<u8>);
+
+impl fmt::Write for Contents<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        write_contents(self.0, text.as_bytes());
+        Ok(())
     }
 }
 
@@ -330,7 +351,7 @@ mod tests {
 
         #[test]
         fn text_is_escaped_as_serde_json_escapes_it(text in r#"([a-zé😀 ]{0,40}["\\\x00-\x1f\x7f]{0,2}){0,5}"#) {
-            assert_same(text);
+            assert_same((&text, format_args!("{text}{text}")));
         }
     }
 }

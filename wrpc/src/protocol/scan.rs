@@ -153,17 +153,37 @@ pub(super) fn is_ordinary(byte: u8) -> bool {
     (byte >= 0x20) & (byte != b'"') & (byte != b'\\')
 }
 
+/// A bit for each byte that is not [ordinary](is_ordinary).
+#[inline(always)]
+fn special_bits(lane: [u8; 16]) -> u32 {
+    let lane = u8x16::from_array(lane);
+    let controls = lane.min(u8x16::splat(0x1f)).simd_eq(lane);
+    (lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\')) | controls).to_bitmask()
+}
+
 /// How many [ordinary](is_ordinary) bytes `bytes` starts with.
 #[inline(always)]
 pub(super) fn ordinary_bytes(bytes: &[u8]) -> usize {
-    let (lanes, rest) = bytes.as_chunks::<16>();
+    let (lanes, rest) = bytes.as_chunks();
     let special = lanes.iter().enumerate().find_map(|(index, lane)| {
-        let lane = u8x16::from_array(*lane);
-        let controls = lane.min(u8x16::splat(0x1f)).simd_eq(lane);
-        let found = (lane.simd_eq(u8x16::splat(b'"')) | lane.simd_eq(u8x16::splat(b'\\')) | controls).to_bitmask();
+        let found = special_bits(*lane);
         (found != 0).then(|| 16 * index + found.trailing_zeros() as usize)
     });
     special.unwrap_or_else(|| bytes.len() - rest.len() + rest.iter().take_while(|byte| is_ordinary(**byte)).count())
+}
+
+/// Calls `special` with the position of each byte that is not [ordinary](is_ordinary), and looks at no byte twice.
+#[inline(always)]
+pub(super) fn for_each_special(bytes: &[u8], mut special: impl FnMut(usize)) {
+    let (lanes, rest) = bytes.as_chunks();
+    for (index, lane) in lanes.iter().enumerate() {
+        let mut found = special_bits(*lane);
+        while found != 0 {
+            special(16 * index + found.trailing_zeros() as usize);
+            found &= found - 1;
+        }
+    }
+    (bytes.len() - rest.len()..bytes.len()).filter(|at| !is_ordinary(bytes[*at])).for_each(special);
 }
 
 /// The length and depth of the array or object that `bytes` starts with.

@@ -224,7 +224,8 @@ fn payloads() -> Result<Vec<Case>> {
     let echo = |method, args| few(Host::wrpc(WebSocket), Script::echo(method, args, 2));
     let text = || echo("echoes/text", &whole);
     cases.push(case("a string of 64 KiB as `args`", "the same in an object", [text(), echo(ECHO, &long)]));
-    cases.push(case("a `Blob` as 64 KiB of base64", "a string", [echo("echoes/blob", &blob), text()]));
+    let indexed = Script::calls(["echoes/blob"; 2].into_iter(), &blob, &format!(r#"{blob},"blobs":[["result"]]"#));
+    cases.push(case("a `Blob` as 64 KiB of base64", "a string", [few(Host::wrpc(WebSocket), indexed), text()]));
     Ok(cases)
 }
 

@@ -39,7 +39,8 @@ const INDEX_END: &[u8] = b"]]}";
 /// Takes the marks out of a packet that was written with [marked](super::blob::marking) blobs, and adds their index.
 #[cold]
 pub(super) fn index(packet: &[u8]) -> Vec<u8> {
-    let packet = String::from_utf8_lossy(packet);
+    // The lossy conversion is many times slower, even where it changes nothing.
+    let packet = simdutf8::basic::from_utf8(packet).map_or_else(|_| String::from_utf8_lossy(packet), Cow::Borrowed);
     let paths = paths::of_strings_with_prefix(&packet, &MARK);
     let mut text = packet.replace(&**MARK, "").into_bytes();
     if !paths.is_empty() {

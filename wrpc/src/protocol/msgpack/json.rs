@@ -1,10 +1,10 @@
 //! Turns MessagePack into the text that serde_json would have written for the same value.
 
 use serde::{Serializer, de::IgnoredAny};
-use serde_json::{Result, to_writer};
+use serde_json::Result;
 
 use super::reader::{Keys, Reader, Token, invalid};
-use crate::protocol::blob;
+use crate::protocol::{blob, json_writer};
 
 /// Far deeper than anything decodes. It bounds the list of open containers.
 const MAX_DEPTH: usize = 16 << 10;
@@ -21,17 +21,17 @@ pub(super) fn write(mut reader: Reader<'_>, json: &mut Vec<u8>) -> Result<()> {
         let depth = open.len();
         match reader.token()? {
             Token::Nil => json.extend_from_slice(b"null"),
-            Token::Bool(value) => to_writer(&mut *json, &value)?,
-            Token::Unsigned(number) => to_writer(&mut *json, &number)?,
-            Token::Negative(number) => to_writer(&mut *json, &number)?,
-            Token::F32(number) => to_writer(&mut *json, &number)?,
-            Token::F64(number) => to_writer(&mut *json, &number)?,
-            Token::Text(text) => to_writer(&mut *json, text)?,
+            Token::Bool(value) => json_writer::write(json, &value)?,
+            Token::Unsigned(number) => json_writer::write(json, &number)?,
+            Token::Negative(number) => json_writer::write(json, &number)?,
+            Token::F32(number) => json_writer::write(json, &number)?,
+            Token::F64(number) => json_writer::write(json, &number)?,
+            Token::Text(text) => json_writer::write(json, text)?,
             Token::Floats(numbers) => {
                 let numbers = numbers.iter().map(|number| f32::from_le_bytes(*number));
                 serde_json::Serializer::new(&mut *json).collect_seq(numbers)?;
             }
-            Token::Blob(bytes) => to_writer(&mut *json, &blob::Content(bytes))?,
+            Token::Blob(bytes) => json_writer::write(json, &blob::Content(bytes))?,
             Token::Json(text) => {
                 serde_json::from_str::<IgnoredAny>(text)?;
                 json.extend_from_slice(text.as_bytes());
@@ -60,7 +60,7 @@ pub(super) fn write(mut reader: Reader<'_>, json: &mut Vec<u8>) -> Result<()> {
         match innermost {
             Open::Array(left) => *left -= 1,
             Open::Object(keys) => {
-                to_writer(&mut *json, reader.key(keys)?)?;
+                json_writer::write(json, reader.key(keys)?)?;
                 json.push(b':');
             }
         }
